@@ -1,0 +1,3 @@
+"""`from gnuradio import xengine`, the import that GNU Radio's users expect."""
+
+from xengine.blocks import *  # noqa: F403
