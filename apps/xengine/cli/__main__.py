@@ -1,0 +1,5 @@
+import sys
+
+from xengine.cli.main import main
+
+sys.exit(main())

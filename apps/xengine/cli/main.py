@@ -1,0 +1,77 @@
+"""Finds the subcommand, runs it, and turns any failure into one line.
+
+Every module here whose name has no leading underscore is a subcommand: its docstring's first line is
+its help, and it has ``add_arguments(parser)`` and ``run(args)``, which may return an exit status.
+Subcommands import GNU Radio and other heavy libraries inside ``run``.
+"""
+
+import argparse
+import importlib
+import logging
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+import xengine.cli
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would become ambiguous as flags are added.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"xengine: error: {message} (see '{self.prog} --help')\n")
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    parser = _Parser(prog="xengine", description="A GPU correlator for radio telescopes, on GNU Radio.")
+    if "--version" in words:
+        parser.add_argument("--version", action="version", version=f"gr-xengine {version('gr-xengine')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    modules = pkgutil.iter_modules(xengine.cli.__path__)
+    names = [module.name for module in modules if module.name[0] != "_" and module.name != "main"]
+    for name in words[:1] if words and words[0] in names else names:
+        module = importlib.import_module(f"xengine.cli.{name}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(name, help=about.splitlines()[0], description=about)
+        module.add_arguments(command)
+        command.add_argument("--debug", action="store_true", help="log more, and show a failure's traceback")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return f"xengine: {level}{record.getMessage()}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    args = _parser(words).parse_args(words)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    handler.addFilter(lambda record: not hasattr(record, "raised_later"))
+    logger = logging.getLogger("xengine")
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG if args.debug else logging.INFO)
+    try:
+        return int(args.run(args) or 0)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        if args.debug:
+            raise
+        logger.error("%s", _one_line(error))
+        return 1
+    finally:
+        logger.removeHandler(handler)
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).split()) or type(error).__name__

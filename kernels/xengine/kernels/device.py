@@ -1,0 +1,59 @@
+"""Which processor to compute on."""
+
+import functools
+import importlib
+import logging
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+logger = logging.getLogger(__name__)
+
+DEVICES = ("auto", "cpu", "gpu")
+
+
+@functools.cache
+def why_no_gpu() -> str | None:
+    """The reason that no GPU can be used, or None if one can."""
+    try:
+        cupy = importlib.import_module("cupy")
+        return None if cupy.cuda.runtime.getDeviceCount() else "CuPy finds no GPU"
+    except ModuleNotFoundError:
+        return "CuPy is not installed"
+    except (ImportError, RuntimeError) as error:
+        return f"CuPy cannot use a GPU: {' '.join(str(error).split())}"
+
+
+def choose_device(device: str) -> str:
+    """Resolve "auto", "cpu" or "gpu" to one of the last two. A GPU that is asked for is never replaced."""
+    if device not in DEVICES:
+        raise ValueError(f"the device must be one of {', '.join(DEVICES)}, not {device!r}")
+    if device == "cpu":
+        return device
+    reason = why_no_gpu()
+    if reason and device == "gpu":
+        raise RuntimeError(f"a GPU was asked for, but {reason}")
+    if device == "auto":
+        logger.info("using the %s", f"CPU, as {reason}" if reason else f"GPU ({gpu_name()})")
+    return "cpu" if reason else "gpu"
+
+
+def gpu_name() -> str:
+    cupy = array_module("gpu")
+    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
+
+
+def array_module(device: str) -> ModuleType:
+    """numpy for "cpu" and CuPy for "gpu"."""
+    return importlib.import_module("cupy") if device == "gpu" else np
+
+
+def module_of(array: Any) -> ModuleType:
+    """The module that an array belongs to."""
+    return array_module("gpu" if type(array).__module__.startswith("cupy") else "cpu")
+
+
+def to_host(array: Any) -> Any:
+    """A numpy array, from either module's."""
+    return array if module_of(array) is np else array.get()

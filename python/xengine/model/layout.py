@@ -1,0 +1,85 @@
+"""How voltages lie in memory."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xengine.model.telescope import Array
+
+AXES = ("time", "channel", "antenna", "pol")
+DEFAULT_ORDER = "time,channel,input"
+
+
+@dataclass(frozen=True)
+class SampleType:
+    """One complex sample: ``size`` bytes holding parts of numpy type ``part``.
+
+    A part whose magnitude reaches ``clip_level`` is saturated. Packed 4+4 bit samples are two's
+    complement once XORed with ``zero_byte``, with the real part ``real_shift`` bits up.
+    """
+
+    size: int
+    part: str
+    clip_level: float
+    zero_byte: int = 0
+    real_shift: int = 0
+
+
+SAMPLE_TYPES = {
+    "ci8": SampleType(2, "i1", 127),
+    "ci16": SampleType(4, "<i2", 32767),
+    "cf32": SampleType(8, "<f4", math.inf),
+    "ci4": SampleType(1, "i1", 7, real_shift=4),
+    "ci4-swapped": SampleType(1, "i1", 7),
+    "ci4-offset": SampleType(1, "i1", 7, zero_byte=0x88, real_shift=4),
+    "ci4-offset-swapped": SampleType(1, "i1", 7, zero_byte=0x88),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A stream is a run of items, each with ``samples_per_item`` time samples of every channel and input.
+
+    ``order`` names an item's axes, slowest first: ``time``, ``channel``, and either ``input`` or
+    ``antenna`` and ``pol``.
+    """
+
+    order: str = DEFAULT_ORDER
+    sample_type: str = "ci8"
+    samples_per_item: int = 1
+
+    def __post_init__(self) -> None:
+        if sorted(self.axes) != sorted(AXES):
+            raise ValueError(
+                f"the axis order {self.order!r} must name time, channel, and input (or antenna and pol), once each"
+            )
+        if self.sample_type not in SAMPLE_TYPES:
+            raise ValueError(f"the sample type {self.sample_type!r} is not one of {', '.join(SAMPLE_TYPES)}")
+        if self.samples_per_item < 1:
+            raise ValueError(f"an item holds at least one sample, not {self.samples_per_item}")
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The four axes, slowest first."""
+        return tuple(self.order.lower().replace("input", "antenna,pol").replace(",", " ").split())
+
+    @property
+    def sample(self) -> SampleType:
+        return SAMPLE_TYPES[self.sample_type]
+
+    def item_shape(self, array: Array) -> tuple[int, ...]:
+        """The length of each of ``axes``."""
+        telescope = array.telescope
+        sizes = self.samples_per_item, array.band.channels, telescope.n_antennas, telescope.n_pols
+        return tuple(sizes[AXES.index(axis)] for axis in self.axes)
+
+    def item_bytes(self, array: Array) -> int:
+        return math.prod(self.item_shape(array)) * self.sample.size
+
+    def view(self, items: NDArray[Any], array: Array) -> NDArray[np.uint8]:
+        """See whole items as bytes ``[item, time, channel, antenna, pol, byte]``, with no copy."""
+        stored = items.reshape(-1).view(np.uint8).reshape(-1, *self.item_shape(array), self.sample.size)
+        return stored.transpose(0, *(1 + self.axes.index(axis) for axis in AXES), 5)

@@ -1,0 +1,53 @@
+"""What every source of voltages offers: capture files, the simulator and the network alike."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xengine.model.clock import Clock
+from xengine.model.layout import Layout
+from xengine.model.telescope import Array
+
+Gaps = NDArray[np.int64]
+"""Boxes of missing samples, ``[box, axis, start/stop]`` over the axes sample index, channel and input.
+
+Stops are exclusive and boxes may overlap. Whatever bytes lie inside a box are ignored.
+"""
+
+
+def no_gaps() -> Gaps:
+    return np.empty((0, 3, 2), np.int64)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A run of consecutive samples that a reader has just delivered.
+
+    ``samples`` fills whole items, unless the run is the ``last``. ``retune_hz`` is how far the band
+    lies from the one in the reader's ``array``.
+    """
+
+    first_sample: int
+    samples: int
+    gaps: Gaps = field(default_factory=no_gaps)
+    retune_hz: float = 0.0
+    last: bool = False
+
+
+class VoltageReader(Protocol):
+    """A stream of voltages. ``total_samples`` is None where it has no known end."""
+
+    array: Array
+    layout: Layout
+    clock: Clock
+    total_samples: int | None
+
+    def read_into(self, items: NDArray[np.uint8]) -> Span:
+        """Fill the start of ``[item, byte]`` and say what was put there.
+
+        Returns within about 0.1 s, with no samples if none have come. Not called after the last span.
+        """
+
+    def close(self) -> None: ...

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import pytest
+
+from xengine.kernels.device import why_no_gpu
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--data", default=ROOT.parent / "shared" / "data", help="folder of real telescope data")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def shared_data(request):
+    folder = Path(request.config.getoption("--data")).resolve()
+    if not folder.is_dir():
+        pytest.skip("the real telescope data is not distributed with the project (see --data)")
+    return folder
+
+
+@pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
