@@ -1,5 +1,5 @@
 # Serves both `pip install .` (SKBUILD is set) and the classic `cmake && make install`.
-cmake_minimum_required(VERSION 3.18...3.31)
+cmake_minimum_required(VERSION 3.25...3.31)
 project(gr-xengine LANGUAGES NONE)
 
 include(CheckLanguage)
@@ -14,8 +14,9 @@ endif()
 
 if(SKBUILD)
   set(GR_PYTHON_DIR .)
-  set(data_dir ${SKBUILD_DATA_DIR})
+  set(data_dir "${SKBUILD_DATA_DIR}")
 else()
+  include(cmake/ClassicInstall.cmake)
   set(data_dir .)
 endif()
 

@@ -47,26 +47,27 @@ install_system() {
   done
 }
 
-# Prints the extra that holds the CuPy for this machine's driver, after a comma; nothing without a GPU.
-cupy_extra() {
+# Prints the extra with the CuPy for this machine's driver or, failing that, the one with the compiler alone.
+cuda_extra() {
   local report
-  report=$(nvidia-smi 2>/dev/null) || return 0
+  report=$(nvidia-smi 2>/dev/null) || report=
   if [[ $report =~ CUDA[A-Z\ ]*Version:\ *([0-9]+) ]] && ((BASH_REMATCH[1] >= 12)); then
-    echo ",cuda$((BASH_REMATCH[1] == 12 ? 12 : 13))"
+    echo "cuda$((BASH_REMATCH[1] == 12 ? 12 : 13))"
   else
-    echo "run: the NVIDIA driver does not support CUDA 12, so the GPU will not be used" >&2
+    [[ ! $report ]] || echo "run: the NVIDIA driver does not support CUDA 12, so the GPU will not be used" >&2
+    echo nvrtc
   fi
 }
 
 install_python_packages() {
   echo "run: installing Python packages in $prefix"
-  [[ -x $prefix/bin/uv ]] || python -m pip install --quiet --root-user-action=ignore uv
+  [[ -x $prefix/bin/uv ]] || PIP_ROOT_USER_ACTION=ignore python -m pip install --quiet uv
   # GNU Radio's bindings are tied to the numpy they came with.
   local numpy
   numpy=$(python -c 'import numpy; print(numpy.__version__.rsplit(".", 1)[0])')
   # In place and without CMake: the source folders go on the path, so new files need no reinstall.
   (cd "$root" && uv pip install --quiet --python "$prefix/bin/python" "numpy==$numpy.*" \
-    --editable ".[formats,plot,live,mpi,dev,nvrtc$(cupy_extra)]" \
+    --editable ".[formats,plot,live,mpi,dev,$(cuda_extra)]" \
     --config-settings-package gr-xengine:editable.mode=inplace \
     --config-settings-package gr-xengine:wheel.cmake=false)
 }

@@ -1,0 +1,43 @@
+"""Open GNU Radio Companion with the X-engine blocks in its library."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("flowgraphs", nargs="*", type=Path, metavar="FLOWGRAPH", help=".grc files to open")
+
+
+def find_block_folder() -> Path:
+    """The folder of this installation's block definitions, in a checkout or under any prefix."""
+    for parent in Path(__file__).resolve().parents:
+        for folder in (parent / "share/gnuradio/grc/blocks", parent / "grc"):
+            if any(folder.glob("xengine_*.block.yml")):
+                return folder
+    raise FileNotFoundError("the block definitions (xengine_*.block.yml) are missing; reinstall gr-xengine")
+
+
+def find_companion() -> Path:
+    """The launcher of the GNU Radio that this interpreter imports, which need not be the first on PATH."""
+    try:
+        from gnuradio import gr
+    except ImportError as error:
+        raise OSError(f"cannot import GNU Radio ({error}); run `xengine doctor`") from error
+    launcher = Path(gr.prefix()) / "bin/gnuradio-companion"
+    if not launcher.is_file():
+        raise FileNotFoundError(f"{launcher} is missing; run `xengine doctor`")
+    return launcher
+
+
+def run(args: argparse.Namespace) -> None:
+    for flowgraph in args.flowgraphs:
+        if not flowgraph.is_file():
+            raise FileNotFoundError(f"no such flowgraph: {flowgraph}")
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise OSError("Companion needs a display, and DISPLAY is not set; over SSH, connect with `ssh -X`")
+    folders = filter(None, [str(find_block_folder()), os.environ.get("GRC_BLOCKS_PATH")])
+    # Companion evaluates and runs flowgraphs with its own interpreter, so it has to be ours.
+    command = [sys.executable, str(find_companion()), *(str(path.absolute()) for path in args.flowgraphs)]
+    os.execve(sys.executable, command, os.environ | {"GRC_BLOCKS_PATH": os.pathsep.join(folders)})
