@@ -33,12 +33,15 @@ EXTRAS = {
     "mpi": ["mpi4py"],
 }
 
+# Later releases of 3.10 require install_prefix, which earlier ones refuse.
 COMPANION_PROBE = """
-import gi
+import gi, inspect
 gi.require_version("Gtk", "3.0")
 from gnuradio import gr
 from gnuradio.grc.core.platform import Platform
-platform = Platform(version=gr.version(), prefs=gr.prefs(), install_prefix=gr.prefix())
+known = inspect.signature(Platform.Config).parameters
+options = {"version": gr.version(), "prefs": gr.prefs(), "install_prefix": gr.prefix()}
+platform = Platform(**{name: value for name, value in options.items() if name in known})
 print(*platform.config.block_paths, sep="\\n")
 """
 GPU_PROBE = """
