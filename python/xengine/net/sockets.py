@@ -1,0 +1,168 @@
+"""Endpoints, and ZeroMQ sockets that fail with a cause and give their port back when closed."""
+
+import ipaddress
+import re
+import socket as system
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from xengine.net import curve
+
+LOOPBACK = "127.0.0.1"
+_REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+# A host that vanishes sends no FIN. ZeroMQ's own heartbeats would also drop a reader that is only slow.
+_KEEPALIVE = {
+    zmq.TCP_KEEPALIVE: 1,
+    zmq.TCP_KEEPALIVE_IDLE: 10,
+    zmq.TCP_KEEPALIVE_INTVL: 5,
+    zmq.TCP_KEEPALIVE_CNT: 3,
+}
+
+
+def split_endpoints(endpoints: str | int | Sequence[str]) -> list[str]:
+    """Full endpoints, from a list or from one text with commas between them."""
+    words = str(endpoints).split(",") if isinstance(endpoints, str | int) else endpoints
+    found = [full_endpoint(word) for word in words]
+    if not found or len(set(found)) < len(found):
+        raise ValueError(f"give at least one endpoint, and each only once, not {endpoints!r}")
+    return found
+
+
+def full_endpoint(endpoint: str | int) -> str:
+    """``PORT`` and ``HOST:PORT`` are short for ``tcp://HOST:PORT``, on loopback unless a host is named."""
+    text = str(endpoint).strip()
+    if re.fullmatch(r"ipc://.+", text):
+        return text
+    match = re.fullmatch(r"(?:tcp://)?(?:([\w.*-]+|\[[\w:.%]+\])?:)?([0-9]{1,5}|\*)/?", text)
+    if not match or (match[2] != "*" and int(match[2]) > 65535):
+        raise ValueError(f"{text!r} is not an endpoint such as tcp://127.0.0.1:5555 or ipc:///tmp/dumps")
+    host = LOOPBACK if match[1] in (None, "localhost") else match[1]
+    return f"tcp://{host}:{match[2]}"
+
+
+def host_and_port(endpoint: str) -> tuple[str, str]:
+    """The parts of a full TCP endpoint."""
+    host, _, port = endpoint.removeprefix("tcp://").rpartition(":")
+    return host.strip("[]"), port
+
+
+def is_local(endpoint: str) -> bool:
+    """Whether only this machine can reach a full endpoint."""
+    try:
+        return endpoint.startswith("ipc://") or ipaddress.ip_address(host_and_port(endpoint)[0]).is_loopback
+    except ValueError:
+        return False
+
+
+class _Socket:
+    """Has a context to itself, because only ending a context waits until its port is free."""
+
+    def __init__(self, kind: int, endpoint: str | int, options: Mapping[int, int]) -> None:
+        self.endpoint = full_endpoint(endpoint)
+        self._authenticator: zmq.auth.Authenticator | None = None
+        self.socket = zmq.Context().socket(kind)
+        for option, value in {zmq.LINGER: 0, zmq.IPV6: "[" in self.endpoint, **_KEEPALIVE, **options}.items():
+            self.socket.setsockopt(option, value)
+
+    def close(self, linger_seconds: float = 0.0) -> None:
+        """Give what is queued this long to leave."""
+        if self.socket.closed:
+            return
+        self.socket.close(round(linger_seconds * 1000))
+        if self._authenticator:
+            self._authenticator.stop()
+        self.socket.context.destroy()
+
+
+class Server(_Socket):
+    """A bound socket. ``endpoint`` has the port that was chosen, where it was given as ``*``."""
+
+    def __init__(
+        self, kind: int, endpoint: str | int, keys: curve.Folder | None, options: Mapping[int, int]
+    ) -> None:
+        super().__init__(kind, endpoint, options)
+        try:
+            if keys:
+                self._authenticator = curve.secure_server(self.socket, keys)
+            self._bind()
+        except BaseException:
+            self.close()
+            raise
+
+    def _bind(self) -> None:
+        if self.endpoint.startswith("ipc://") and (reason := _why_path_is_taken(Path(self.endpoint[6:]))):
+            raise OSError(f"cannot listen on {self.endpoint}: {reason}")
+        try:
+            self.socket.bind(self.endpoint)
+        except zmq.ZMQError as error:
+            hint = " (give an IP address or interface of this machine)" * (error.errno == zmq.ENODEV)
+            raise OSError(f"cannot listen on {self.endpoint}: {zmq.strerror(error.errno)}{hint}") from None
+        self.endpoint = self.socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+
+def _why_path_is_taken(path: Path) -> str | None:
+    """ZeroMQ deletes whatever is at an ipc path, be it another publisher's socket or a file."""
+    if not path.exists():
+        return None
+    if not path.is_socket():
+        return "the path exists and is not a socket"
+    with system.socket(system.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return None if probe.connect_ex(str(path)) == zmq.ECONNREFUSED else "Address already in use"
+
+
+class Client(_Socket):
+    """A socket that connects, and connects again whenever it has to."""
+
+    def __init__(
+        self, kind: int, endpoint: str | int, keys: curve.Folder | None, options: Mapping[int, int]
+    ) -> None:
+        super().__init__(kind, endpoint, options)
+        self._connected = False
+        self._failed_handshakes = 0
+        self._monitor = self.socket.get_monitor_socket(
+            _REFUSALS
+            | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+            | zmq.EVENT_HANDSHAKE_SUCCEEDED
+            | zmq.EVENT_DISCONNECTED
+        )
+        try:
+            if keys:
+                curve.secure_client(self.socket, keys)
+            self._connect()
+        except BaseException:
+            self.close()
+            raise
+
+    def is_connected(self) -> bool:
+        """Raises ConnectionError if the server turns us away, which ZeroMQ would keep to itself."""
+        while self._monitor.poll(0):
+            event = recv_monitor_message(self._monitor)["event"]
+            self._connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+            if self._connected:
+                self._failed_handshakes = 0
+            # A server that cannot decrypt the greeting just hangs up, but so does one that is killed.
+            self._failed_handshakes += event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+            if event & _REFUSALS or self._failed_handshakes >= 5:
+                raise ConnectionError(
+                    f"{self.endpoint} refused the connection: the keys are missing or wrong, "
+                    "or it is another kind of socket"
+                )
+        return self._connected
+
+    def close(self, linger_seconds: float = 0.0) -> None:
+        if not self.socket.closed:
+            self.socket.disable_monitor()
+            self._monitor.close(0)
+        super().close(linger_seconds)
+
+    def _connect(self) -> None:
+        if self.endpoint.startswith("tcp://") and ("*" in self.endpoint or self.endpoint.endswith(":0")):
+            raise ValueError(f"cannot connect to {self.endpoint}: name the server's host and port")
+        try:
+            self.socket.connect(self.endpoint)
+        except zmq.ZMQError as error:
+            raise OSError(f"cannot connect to {self.endpoint}: {zmq.strerror(error.errno)}") from None
