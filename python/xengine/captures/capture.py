@@ -1,0 +1,130 @@
+"""What every format's module makes of a file: its shape, band and time, and where its samples lie."""
+
+import logging
+import math
+import os
+import stat
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from xengine.model import Array, Band, Layout, Telescope
+
+logger = logging.getLogger(__name__)
+
+# Sample indices travel as int64, with room for a loop to run on.
+MAX_SAMPLE = 2**62
+# Fills part of a target, and returns its missing samples as (start, stop, first input, stop input), if any.
+Job = Callable[[], list[tuple[int, int, int, int]] | None]
+
+
+class Store(Protocol):
+    """Samples kept in blocks of ``block_samples``, where the last block may be short."""
+
+    @property
+    def block_samples(self) -> int: ...
+
+    def jobs(self, sample: int, first_channel: int, target: NDArray[Any]) -> Iterable[Job]:
+        """The work that fills ``[block, time, channel, antenna, pol]`` from this stored sample on.
+
+        The target is whole blocks or lies within one. Jobs may run at once, and count samples from its start.
+        """
+
+
+@dataclass(frozen=True)
+class Run:
+    """Samples that follow each other both in time and, from ``stored_at`` on, in a store."""
+
+    store: Store
+    first_sample: int
+    samples: int
+    stored_at: int = 0
+    retune_hz: float = 0.0
+
+    @property
+    def stop(self) -> int:
+        return self.first_sample + self.samples
+
+
+@dataclass(frozen=True)
+class Capture:
+    """One file. ``array`` holds what it says of itself, and ``layout`` describes one of its blocks.
+
+    ``epoch_ns`` is the time of sample 0. ``missing`` has boxes as `Gaps` does. The next file of a sequence
+    may repeat the last ``overlap`` samples.
+    """
+
+    path: Path
+    array: Array
+    layout: Layout
+    runs: list[Run]
+    epoch_ns: int | None = None
+    missing: NDArray[Any] | None = None
+    overlap: int = 0
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What the user says of a capture of ``files`` files. None is left for the files to say."""
+
+    files: int = 1
+    inputs: int | None = None
+    channels: int | None = None
+    polarizations: int | None = None
+    sample_rate_hz: float | None = None
+    order: str | None = None
+    sample_type: str | None = None
+    samples_per_item: int | None = None
+    telescope: Telescope | None = None
+    band: Band | None = None
+
+    @property
+    def source(self) -> str:
+        return "the array file" if self.telescope else "the declared shape"
+
+    def with_array(self, array: Array | Telescope | None) -> "Declared":
+        """Add what an array file says. A value that is already declared must agree with it."""
+        if array is None:
+            return self
+        telescope, band = (array.telescope, array.band) if isinstance(array, Array) else (array, None)
+        facts: dict[str, Any] = {"inputs": telescope.n_inputs, "polarizations": telescope.n_pols}
+        if isinstance(array, Array):
+            facts["channels"] = array.band.channels
+            if array.sample_rate_hz is not None:
+                facts["sample_rate_hz"] = array.sample_rate_hz
+        for name, value in facts.items():
+            given = getattr(self, name)
+            if given is not None and not math.isclose(given, value):
+                flag = name.removesuffix("_hz").replace("_", "-")
+                raise ValueError(
+                    f"--{flag} {given:.12g} disagrees with the array file, which gives {value:.12g}"
+                )
+        return replace(self, telescope=telescope, band=band, **facts)
+
+
+def file_size(path: Path) -> int:
+    """The bytes in a capture file, which must be an ordinary file and not empty."""
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError(f"{path} is not an ordinary file")
+    if not status.st_size:
+        raise ValueError(f"{path} is empty")
+    return status.st_size
+
+
+def whole_units(path: Path, size: int, unit_bytes: int, unit: str = "sample") -> int:
+    """How many whole samples or blocks lie in ``size`` bytes; at least one."""
+    count, extra = divmod(max(size, 0), unit_bytes)
+    if not count:
+        raise ValueError(
+            f"{path} holds {extra} bytes of data, less than one {unit} of this shape ({unit_bytes} bytes)"
+        )
+    if extra:
+        logger.warning(
+            "%s is cut off mid-%s, or has another shape: ignoring its last %d bytes, as a %s takes %d",
+            *(path, unit, extra, unit, unit_bytes),
+        )
+    return count

@@ -1,0 +1,115 @@
+"""Puts the files of one capture on one time axis: one after another, or side by side as antennas."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from xengine.captures.capture import MAX_SAMPLE, Capture, Run
+from xengine.captures.reader import Track
+from xengine.model import Clock
+from xengine.model.clock import NS_PER_SECOND
+from xengine.model.stream import Gaps, no_gaps
+
+logger = logging.getLogger(__name__)
+
+# Files whose samples are further than this from a common grid are reported.
+_MAX_OFFSET_SAMPLES = 0.01
+
+
+@dataclass(frozen=True)
+class Joined:
+    tracks: list[Track]
+    missing: Gaps
+    epoch_ns: int | None
+
+
+def join(captures: list[Capture], sample_rate_hz: float | None, inputs: int | None) -> Joined:
+    """A file that starts once the one before it has ended continues it; any other brings more inputs.
+
+    Where every file is needed to make up the declared number of ``inputs``, none continues another.
+    """
+    first = captures[0]
+    for other in captures[1:]:
+        _check_alike(first, other)
+    epoch_ns = None if first.epoch_ns is None else min(capture.epoch_ns or 0 for capture in captures)
+    each = first.array.telescope.n_inputs
+    tracks: list[Track] = []
+    missing, overlap = [no_gaps()], 0
+    for capture in captures:
+        shift = _shift(capture, epoch_ns, sample_rate_hz)
+        runs = [replace(run, first_sample=run.first_sample + shift) for run in capture.runs]
+        if not all(0 <= run.first_sample < run.stop <= MAX_SAMPLE for run in runs):
+            raise ValueError(f"{capture.path} places its samples beyond the limit of 2^62")
+        end = tracks[-1].runs[-1].stop if tracks else math.inf
+        if inputs != each * len(captures) and runs[0].first_sample >= end - overlap:
+            tracks[-1].runs.extend(clip(runs, int(end), MAX_SAMPLE))
+        else:
+            tracks.append(Track(range(len(tracks) * each, (len(tracks) + 1) * each), runs))
+        if capture.missing is not None:
+            missing.append(capture.missing + np.array([[shift], [0], [tracks[-1].inputs.start]]))
+        overlap = capture.overlap
+    if len(tracks) > 1:
+        _check_side_by_side(tracks)
+    return Joined(tracks, np.concatenate(missing), epoch_ns)
+
+
+def clip(runs: list[Run], start: int, stop: int) -> list[Run]:
+    """The parts of runs that lie from sample ``start`` up to ``stop``."""
+    parts = []
+    for run in runs:
+        low, high = max(run.first_sample, start), min(run.stop, stop)
+        if low < high:
+            parts.append(
+                replace(
+                    run,
+                    first_sample=low,
+                    samples=high - low,
+                    stored_at=run.stored_at + low - run.first_sample,
+                )
+            )
+    return parts
+
+
+def _check_alike(first: Capture, other: Capture) -> None:
+    def facts(capture: Capture) -> dict[str, object]:
+        array = capture.array
+        return {
+            "number of antennas": array.telescope.n_antennas,
+            "number of polarisations": array.telescope.n_pols,
+            "number of channels": array.band.channels,
+            "first channel's frequency": array.band.first_channel_hz,
+            "channel width": array.band.channel_width_hz,
+            "sample rate": array.sample_rate_hz,
+            "sample type": capture.layout.sample_type,
+            "start time": "unknown" if capture.epoch_ns is None else "known",
+        }
+
+    for (name, ours), theirs in zip(facts(first).items(), facts(other).values(), strict=True):
+        if ours != theirs:
+            raise ValueError(f"the {name} is {ours} in {first.path} but {theirs} in {other.path}")
+
+
+def _shift(capture: Capture, epoch_ns: int | None, sample_rate_hz: float | None) -> int:
+    if capture.epoch_ns is None or epoch_ns is None or capture.epoch_ns == epoch_ns:
+        return 0
+    clock = Clock(epoch_ns, sample_rate_hz)
+    shift = clock.sample_at(capture.epoch_ns)
+    error_ns = capture.epoch_ns - clock.time_ns(shift)
+    if abs(error_ns) > 1 + clock.seconds(Fraction(_MAX_OFFSET_SAMPLES)) * NS_PER_SECOND:
+        logger.warning(
+            "%s starts between two samples of the others: moving it by %d ns", capture.path, -error_ns
+        )
+    return shift
+
+
+def _check_side_by_side(tracks: list[Track]) -> None:
+    for track in tracks:
+        steps_back = any(after.first_sample < run.stop for run, after in pairwise(track.runs))
+        if steps_back or any(run.retune_hz for run in track.runs):
+            raise ValueError("files that retune or step back in time cannot be aligned with each other")
+    if max(track.runs[0].first_sample for track in tracks) >= min(track.runs[-1].stop for track in tracks):
+        logger.warning("some of the files have no time in common, so their baselines will have no data")

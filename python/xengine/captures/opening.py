@@ -1,0 +1,177 @@
+"""From file names and options to a reader."""
+
+import importlib
+import logging
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from xengine.captures import joining
+from xengine.captures.capture import MAX_SAMPLE, Capture, Declared
+from xengine.captures.items import choose_layout
+from xengine.captures.reader import CaptureReader, Track
+from xengine.model import Array, Band, Clock, Telescope
+from xengine.model.array_file import load_array_or_telescope
+from xengine.model.clock import NS_PER_SECOND, parse_time
+from xengine.model.stream import VoltageReader
+
+logger = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+# Each is a module here, with `describe(path, declared) -> Capture`.
+FORMATS = ("raw",)
+
+
+def open_capture(
+    paths: PathLike | Sequence[PathLike],
+    *,
+    array: Array | PathLike | None = None,
+    inputs: int | None = None,
+    channels: int | None = None,
+    polarizations: int | None = None,
+    sample_rate_hz: float | None = None,
+    format: str | None = None,
+    order: str | None = None,
+    sample_type: str | None = None,
+    samples_per_item: int | None = None,
+    start_time: str | None = None,
+    start: float = 0.0,
+    duration: float | None = None,
+    channel_range: tuple[int, int] | None = None,
+    loop: bool = False,
+) -> VoltageReader:
+    """Open a capture. The reader's ``array``, ``layout`` and ``clock`` describe what it delivers.
+
+    paths: a file, files that follow each other in time, or a file per antenna or input, in input order.
+    array: an `Array` or an array file. It supplies what the capture does not say, and must agree in shape.
+    inputs, channels, polarizations, sample_rate_hz: the same, where there is no array file.
+    format: ``raw``, ``sigmf``, ``guppi``, ``dada`` or ``vdif``; by default from the file's name.
+    order: a raw file's axes, slowest first; by default ``time,channel,input``.
+    sample_type: a raw file's samples; by default its suffix if that names a type, else ``ci8``.
+    samples_per_item: the length of the time axis in each block of a raw file, where time is not the slowest.
+    start_time: ISO 8601 time of the capture's first sample, in place of any that the file gives.
+    start: seconds to skip. The samples keep their indices and times.
+    duration: seconds to deliver; by default all.
+    channel_range: the first channel to deliver and the one after the last.
+    loop: go back to ``start`` at the end, with time running on, until ``duration`` has passed.
+    """
+    files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    given = load_array_or_telescope(array) if isinstance(array, str | os.PathLike) else array
+    declared = Declared(
+        len(files), inputs, channels, polarizations, sample_rate_hz, order, sample_type, samples_per_item
+    )
+    declared = declared.with_array(given)
+    captures = describe_files(files, format, declared)
+    rate_hz = _sample_rate(captures[0], declared, sample_rate_hz)
+    joined = joining.join(captures, rate_hz, declared.inputs)
+    whole = Array(_telescope(captures, len(joined.tracks), declared), _band(captures[0], declared), rate_hz)
+    first_channel, stop_channel = channel_range or (0, whole.band.channels)
+    chosen = replace(whole, band=whole.band.select(first_channel, stop_channel))
+
+    origin = min(run.first_sample for track in joined.tracks for run in track.runs)
+    clock = whole.clock(joined.epoch_ns)
+    if start_time is not None:
+        before_ns = round(clock.seconds(origin) * NS_PER_SECOND) if origin else 0
+        clock = whole.clock(parse_time(start_time) - before_ns)
+    if clock.epoch_ns is not None and not 0 <= clock.epoch_ns < 2**63:
+        raise ValueError(f"the start time of {files[0]} is not between the years 1970 and 2262")
+    tracks, stop = _span(joined.tracks, clock, origin, start, duration)
+    layout = choose_layout(captures[0].layout, chosen, tracks)
+    loop_stop = stop if loop and duration is not None else None
+    return CaptureReader(
+        chosen,
+        layout,
+        clock,
+        tracks,
+        joined.missing,
+        first_channel=first_channel,
+        loop=loop,
+        loop_stop=loop_stop,
+    )
+
+
+def describe_files(files: list[Path], format: str | None, declared: Declared) -> list[Capture]:
+    """What each file of a capture says of itself."""
+    if not files:
+        raise ValueError("no capture file is given")
+    name = format or "raw"
+    if name not in FORMATS:
+        raise ValueError(f"the format {name!r} is not one of {', '.join(FORMATS)}")
+    module = importlib.import_module(f"xengine.captures.{name}")
+    return [module.describe(path, declared) for path in files]
+
+
+def _sample_rate(capture: Capture, declared: Declared, insisted_hz: float | None) -> float | None:
+    own_hz, given_hz = capture.array.sample_rate_hz, declared.sample_rate_hz
+    if own_hz is None:
+        return given_hz
+    if given_hz is not None and not math.isclose(own_hz, given_hz, rel_tol=1e-6):
+        if insisted_hz is not None:
+            raise ValueError(f"{capture.path} has a sample rate of {own_hz:.10g} Hz, not {given_hz:.10g}")
+        logger.warning(
+            "using the sample rate of %s, %.10g Hz, not the array file's %.10g",
+            capture.path,
+            own_hz,
+            given_hz,
+        )
+    return own_hz
+
+
+def _telescope(captures: list[Capture], tracks: int, declared: Declared) -> Telescope:
+    first, own = captures[0], captures[0].array.telescope
+    inputs, pols = own.n_inputs * tracks, declared.polarizations or own.n_pols
+    holder = f"{first.path} has" if len(captures) == 1 else f"the {len(captures)} files have"
+    if declared.inputs not in (None, inputs):
+        raise ValueError(f"{holder} {inputs} inputs, but {declared.source} gives {declared.inputs}")
+    if pols != own.n_pols and own.n_inputs > 1:
+        raise ValueError(f"{holder} {own.n_pols} polarisations, but {declared.source} gives {pols}")
+    if declared.telescope:
+        return declared.telescope
+    if tracks == 1 and pols == own.n_pols:
+        return own
+    plain = Array.from_shape(inputs, 1, polarizations=pols).telescope
+    return replace(
+        plain, name=own.name, polarizations=own.polarizations if pols == own.n_pols else plain.polarizations
+    )
+
+
+def _band(capture: Capture, declared: Declared) -> Band:
+    own, given = capture.array.band, declared.band
+    if declared.channels not in (None, own.channels):
+        raise ValueError(
+            f"{capture.path} has {own.channels} channels, but {declared.source} gives {declared.channels}"
+        )
+    if given is None or given.first_channel_hz is None or given.channel_width_hz is None:
+        return own
+    if own.first_channel_hz is None or own.channel_width_hz is None:
+        return given
+    ours, theirs = own.frequencies_hz(), given.frequencies_hz()
+    if abs(ours - theirs).max() > 0.01 * abs(own.channel_width_hz):
+        logger.warning(
+            "using the band of %s, %.9g to %.9g MHz, not the array file's %.9g to %.9g",
+            *(capture.path, ours[0] / 1e6, ours[-1] / 1e6, theirs[0] / 1e6, theirs[-1] / 1e6),
+        )
+    return own
+
+
+def _span(
+    tracks: list[Track], clock: Clock, origin: int, start: float, duration: float | None
+) -> tuple[list[Track], int]:
+    """The tracks cut to the chosen time, and the sample at which that ends."""
+    if not 0 <= start < math.inf:
+        raise ValueError(f"the start must be zero or more seconds into the capture, not {start}")
+    first = origin + (clock.samples(start) if start else 0)
+    stop = MAX_SAMPLE if duration is None else min(first + clock.samples(duration), MAX_SAMPLE)
+    end = max(run.stop for track in tracks for run in track.runs)
+    if first >= end:
+        raise ValueError(
+            f"the capture lasts {float(clock.seconds(end - origin)):.6g} s, so it cannot start at {start:g} s"
+        )
+    if stop <= first:
+        raise ValueError(f"a duration of {duration} s is less than one sample")
+    tracks = [replace(track, runs=joining.clip(track.runs, first, stop)) for track in tracks]
+    if not any(track.runs for track in tracks):
+        raise ValueError(f"the {duration} s from {start:g} s lie in a gap of the capture")
+    return tracks, stop

@@ -1,0 +1,207 @@
+"""Delivers a capture's samples as stream items, whatever its format."""
+
+import os
+import time
+from bisect import bisect_right
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xengine.captures.capture import Job, Run
+from xengine.model import Array, Clock, Layout
+from xengine.model.stream import Gaps, Span
+
+_MAX_THREADS = 16
+_MAX_LAP_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Track:
+    """The runs of some of the inputs: a file, or files that follow each other."""
+
+    inputs: range
+    runs: list[Run]
+
+
+@dataclass
+class _Stretch:
+    """Samples that are delivered with no jump. Each track's runs are in order, and may leave holes."""
+
+    start: int
+    stop: int
+    retune_hz: float
+    runs: list[list[Run]]
+
+
+class CaptureReader:
+    """A `VoltageReader` of a capture.
+
+    ``missing`` has further gaps over the stored band, in which the array's band starts at ``first_channel``.
+    ``loop`` starts again at the end with time running on, until sample ``loop_stop`` if that is given.
+    """
+
+    def __init__(
+        self,
+        array: Array,
+        layout: Layout,
+        clock: Clock,
+        tracks: list[Track],
+        missing: Gaps,
+        *,
+        first_channel: int = 0,
+        loop: bool = False,
+        loop_stop: int | None = None,
+    ) -> None:
+        self.array, self.layout, self.clock = array, layout, clock
+        self._inputs = [track.inputs for track in tracks]
+        self._first_channel = first_channel
+        self._missing = missing.copy()
+        self._missing[:, 1] = np.clip(missing[:, 1] - first_channel, 0, array.band.channels)
+        self._stretches = _stretches(tracks, layout.samples_per_item)
+        self._loop, self._loop_stop = loop, loop_stop
+        self._lap_samples = max(map(self._padded_stop, self._stretches)) - min(
+            s.start for s in self._stretches
+        )
+        self._lap = self._index = 0
+        self._position = self._stretches[0].start
+        self._pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_THREADS), "capture")
+        self.total_samples = self._count_samples()
+
+    def read_into(self, items: NDArray[np.uint8]) -> Span:
+        """Fill the start of ``[item, byte]`` and say what was put there."""
+        per_item = self.layout.samples_per_item
+        deadline = time.monotonic() + _MAX_LAP_SECONDS
+        span = self._read_stretch(items)
+        # A short capture that is looped would otherwise give a few samples a call.
+        while (
+            not span.last
+            and span.samples < len(items) * per_item
+            and self._next_sample() == span.first_sample + span.samples
+            and self._stretches[self._index].retune_hz == span.retune_hz
+            and time.monotonic() < deadline
+        ):
+            more = self._read_stretch(items[span.samples // per_item :])
+            gaps = np.concatenate([span.gaps, more.gaps])
+            span = replace(span, samples=span.samples + more.samples, gaps=gaps, last=more.last)
+        return span
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _padded_stop(self, stretch: _Stretch) -> int:
+        return stretch.stop + (stretch.start - stretch.stop) % self.layout.samples_per_item
+
+    def _next_sample(self) -> int:
+        return self._position + self._lap * self._lap_samples
+
+    def _count_samples(self) -> int | None:
+        lengths = [self._padded_stop(stretch) - stretch.start for stretch in self._stretches]
+        if not self._loop:
+            return sum(lengths[:-1]) + self._stretches[-1].stop - self._stretches[-1].start
+        if self._loop_stop is None:
+            return None
+        laps = (self._loop_stop - self._position) // self._lap_samples
+        stop = self._loop_stop - laps * self._lap_samples
+        rest = (
+            min(max(stop - s.start, 0), length) for s, length in zip(self._stretches, lengths, strict=True)
+        )
+        return laps * sum(lengths) + sum(rest)
+
+    def _read_stretch(self, items: NDArray[np.uint8]) -> Span:
+        stretch, start, first_sample = self._stretches[self._index], self._position, self._next_sample()
+        is_final = not self._loop and self._index == len(self._stretches) - 1
+        end = stretch.stop if is_final else self._padded_stop(stretch)
+        samples = min(end - start, len(items) * self.layout.samples_per_item)
+        if self._loop_stop is not None:
+            samples = min(samples, self._loop_stop - first_sample)
+        gaps = self._fill(items, stretch, start, start + samples)
+        gaps[:, 0] += first_sample - start
+        self._position += samples
+        last = is_final and self._position == end
+        if self._position == end:
+            laps, self._index = divmod(self._index + 1, len(self._stretches))
+            self._lap += laps
+            self._position = self._stretches[self._index].start
+        last = last or (self._loop_stop is not None and self._next_sample() >= self._loop_stop)
+        return Span(first_sample, samples, gaps, stretch.retune_hz, last)
+
+    def _fill(self, items: NDArray[np.uint8], stretch: _Stretch, start: int, stop: int) -> Gaps:
+        view = self.layout.view(items, self.array).view(f"u{self.layout.sample.size}")[..., 0]
+        holes: list[tuple[int, int, int, int]] = []
+        work: list[tuple[Job, int, int]] = []
+        for inputs, runs in zip(self._inputs, stretch.runs, strict=True):
+            target, reached = _input_view(view, inputs), start
+            for index in range(bisect_right(runs, start, key=lambda run: run.stop), len(runs)):
+                run = runs[index]
+                if run.first_sample >= stop:
+                    break
+                holes.append((reached, run.first_sample, inputs.start, inputs.stop))
+                reached = min(run.stop, stop)
+                work += ((job, at, inputs.start) for job, at in self._jobs(run, target, start, reached))
+            holes.append((reached, stop, inputs.start, inputs.stop))
+        for (_, at, first), lost in zip(work, self._run([job for job, _, _ in work]), strict=True):
+            holes += [
+                (at + begin, at + end, first + low, first + high) for begin, end, low, high in lost or ()
+            ]
+        channels = (0, self.array.band.channels)
+        boxes = np.array([(hole[:2], channels, hole[2:]) for hole in holes], np.int64)
+        known = self._missing[(self._missing[:, 0, 0] < stop) & (self._missing[:, 0, 1] > start)]
+        boxes = np.concatenate([boxes, known])
+        boxes[:, 0] = np.clip(boxes[:, 0], start, stop)
+        return boxes[(boxes[..., 0] < boxes[..., 1]).all(axis=1)]
+
+    def _jobs(self, run: Run, target: NDArray[Any], start: int, stop: int) -> Iterator[tuple[Job, int]]:
+        """Jobs, each with its first sample, that put a run into a target which begins at sample ``start``."""
+        per_item, per_block = self.layout.samples_per_item, run.store.block_samples
+        sample = max(run.first_sample, start)
+        while sample < stop:
+            stored = run.stored_at + sample - run.first_sample
+            item, within = divmod(sample - start, per_item)
+            length = min(per_item - within, stop - sample)
+            if per_block == 1 < per_item:
+                part = target[item, within : within + length, None]
+            else:
+                length = min(length, per_block - stored % per_block)
+                blocks = (stop - sample) // length if length == per_item == per_block else 1
+                part = target[item : item + blocks, within : within + length]
+            yield from ((job, sample) for job in run.store.jobs(stored, self._first_channel, part))
+            sample += part.shape[0] * part.shape[1]
+
+    def _run(self, jobs: list[Job]) -> list[Any]:
+        if len(jobs) <= 1:
+            return [job() for job in jobs]
+        futures = [self._pool.submit(job) for job in jobs]
+        wait(futures)  # after a failure too, so that nothing still writes to the caller's buffer
+        return [future.result() for future in futures]
+
+
+def _input_view(view: NDArray[Any], inputs: range) -> NDArray[Any]:
+    """Whole antennas, or one input, of ``[..., antenna, pol]``."""
+    pols = view.shape[-1]
+    antenna, pol = divmod(inputs.start, pols)
+    return view[..., antenna : -(-inputs.stop // pols), pol : pol + len(inputs)]
+
+
+def _stretches(tracks: list[Track], per_item: int) -> list[_Stretch]:
+    """Join runs that touch. A gap that ends inside an item cannot be a jump, and stays as a hole."""
+    placed = [(number, run) for number, track in enumerate(tracks) for run in track.runs]
+    if len(tracks) > 1:
+        placed.sort(key=lambda pair: pair[1].first_sample)
+    stretches: list[_Stretch] = []
+    for number, run in placed:
+        last = stretches[-1] if stretches else None
+        if (
+            last is None
+            or run.retune_hz != last.retune_hz
+            or run.first_sample > last.stop + (last.start - last.stop) % per_item
+            or (last.runs[number] and run.first_sample < last.runs[number][-1].stop)
+        ):
+            last = _Stretch(run.first_sample, run.stop, run.retune_hz, [[] for _ in tracks])
+            stretches.append(last)
+        last.runs[number].append(run)
+        last.stop = max(last.stop, run.stop)
+    return stretches
