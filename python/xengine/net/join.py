@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def join_channels(parts: Sequence[Visibilities], first_channel: int, channels: int) -> Visibilities:
-    """One dump of ``channels`` from ``first_channel`` on. What no part covers is flagged as having no data."""
+    """One dump of ``channels`` from ``first_channel`` on. What no part covers is flagged."""
     model = parts[0]
     arrays: dict[str, Any] = {}
     for name, dtype in ARRAY_TYPES.items():

@@ -1,0 +1,197 @@
+"""Run a flowgraph with a progress bar or status line, metrics and a control socket."""
+
+import argparse
+import logging
+import math
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from numbers import Real
+from typing import Any
+
+logger = logging.getLogger(__name__)
+
+_RATE_WINDOW_SECONDS = 5.0
+_REDRAW_SECONDS = 0.25
+# Shown on the status line when they are not zero.
+_LOSSES = (
+    "missing_samples",
+    "discarded_samples",
+    "packets_lost",
+    "packets_late",
+    "dumps_dropped",
+    "dumps_lost",
+    "ranges_missing",
+    "messages_skipped",
+)
+_DUMP_COUNTS = ("dumps", "dumps_received", "dumps_written", "dumps_published")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("unattended running")
+    group.add_argument(
+        "--status-seconds",
+        type=float,
+        default=10.0,
+        metavar="S",
+        help="log a status line this often when not on a terminal; 0 shows no status (default: 10)",
+    )
+    group.add_argument("--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics, on loopback")
+    group.add_argument("--control", metavar="ENDPOINT", help="take requests from `xengine control`")
+    group.add_argument(
+        "--control-keys", metavar="FOLDER", help="CURVE keys for --control, which it needs off loopback"
+    )
+
+
+def supervise(
+    flowgraph: Any,
+    args: argparse.Namespace,
+    total_samples: int | None = None,
+    on_tick: Callable[[], None] | None = None,
+) -> dict[str, Any]:
+    """`run_flowgraph` with what the flags of `add_arguments` ask for. Returns the last `totals`."""
+    from xengine.blocks import run_flowgraph
+    from xengine.net.control import ControlServer
+    from xengine.net.metrics import MetricsServer
+
+    if not args.status_seconds >= 0:
+        raise ValueError(f"--status-seconds must not be negative, not {args.status_seconds}")
+    if args.control_keys and not args.control:
+        raise ValueError("--control-keys needs --control")
+    pipeline = Pipeline()
+    with ExitStack() as stack:
+        control = None
+        if args.control:
+            control = stack.enter_context(closing(ControlServer(args.control, args.control_keys)))
+            logger.info("control on %s", control.endpoint)
+        if args.metrics:
+            metrics = stack.enter_context(closing(MetricsServer(args.metrics, pipeline.readings)))
+            logger.info("metrics on %s", metrics.url)
+        show = _display(stack, pipeline, args.status_seconds, total_samples)
+
+        def tick(blocks: Sequence[Any]) -> None:
+            pipeline.update(blocks)
+            if on_tick:
+                on_tick()
+            if control:
+                control.serve(pipeline.answer)
+            show()
+
+        run_flowgraph(flowgraph, on_tick=tick)
+    return pipeline.totals()
+
+
+class Pipeline:
+    """Our blocks in a running flowgraph, by names that do not change from run to run."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[str, Any] = {}
+        self._progress: deque[tuple[float, float]] = deque([(time.monotonic(), 0.0)])
+        self._real_time_factor: float | None = None
+
+    def update(self, blocks: Sequence[Any]) -> None:
+        if len(blocks) != len(self._blocks):
+            seen: Counter[str] = Counter()
+            named = {}
+            for block in blocks:
+                seen[name := block.name()] += 1
+                named[name if seen[name] == 1 else f"{name}_{seen[name]}"] = block
+            self._blocks = named
+        seconds = [block.counters().get("seconds_in") for block in blocks]
+        if known := [float(value) for value in seconds if value is not None]:
+            now = time.monotonic()
+            while len(self._progress) > 1 and self._progress[0][0] < now - _RATE_WINDOW_SECONDS:
+                self._progress.popleft()
+            then, seconds_then = self._progress[0]
+            self._real_time_factor = (min(known) - seconds_then) / (now - then)
+            self._progress.append((now, min(known)))
+
+    def readings(self) -> dict[str, dict[str, Any]]:
+        """Each block's counters. Safe to call from any thread."""
+        readings = {name: block.counters() for name, block in self._blocks.items()}
+        return readings | {"flowgraph": {"real_time_factor": self._real_time_factor}}
+
+    def totals(self) -> dict[str, Any]:
+        """All counters by name alone: whole numbers are summed over blocks, and of others the last stands."""
+        totals: dict[str, Any] = {}
+        for counters in self.readings().values():
+            for name, value in counters.items():
+                summed = type(value) is int and type(totals.get(name)) is int
+                totals[name] = totals[name] + value if summed else value
+        return totals
+
+    def answer(self, changes: dict[str, Any], check: bool) -> dict[str, Any]:
+        """Apply all of a control request or, raising, none of it. An empty one asks for the status."""
+        controls = sorted({key for block in self._blocks.values() for key in block.controls})
+        if not changes:
+            return {"controls": controls, "counters": self.readings()}
+        if unknown := sorted(changes.keys() - controls):
+            raise ValueError(
+                f"no block takes {unknown[0]!r}; the controls are: {', '.join(controls) or 'none'}"
+            )
+        prepared = {}
+        for name, block in self._blocks.items():
+            request = {key: value for key, value in changes.items() if key in block.controls}
+            if request.keys() - {"at_sample"}:
+                if "at_sample" in changes.keys() - block.controls:
+                    raise ValueError(f"{name} cannot time a change: send {min(request)} without at_sample")
+                prepared[name] = block.prepare_change(request)
+        if not prepared:
+            raise ValueError("at_sample says when to make a change, but there is none")
+        if not check:
+            for name, change in prepared.items():
+                self._blocks[name].commit_change(change)
+            logger.info("control: changed %s in %s", ", ".join(changes), ", ".join(prepared))
+        return {"blocks": list(prepared)}
+
+
+def status_line(totals: Mapping[str, Any]) -> str:
+    parts = [f"{totals[name]:,} dumps" for name in _DUMP_COUNTS if name in totals][:1]
+    if isinstance(factor := totals.get("real_time_factor"), Real):
+        parts.append(f"{factor:.2f}x real time")
+    if isinstance(fill := totals.get("ring_fill"), Real):
+        parts.append(f"ring {fill:.0%} full")
+    losses = [f"{name.replace('_', ' ')} {totals[name]:,}" for name in _LOSSES if totals.get(name)]
+    return ", ".join(parts + (losses or ["no drops"]))
+
+
+def _display(
+    stack: ExitStack, pipeline: Pipeline, every_seconds: float, total_samples: int | None
+) -> Callable[[], None]:
+    if not every_seconds:
+        return lambda: None
+    if not sys.stderr.isatty():
+        return _paced(every_seconds, lambda: logger.info("%s", status_line(pipeline.totals())))
+
+    from tqdm import tqdm
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    form = (
+        "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}" if total_samples else "{elapsed}{postfix}"
+    )
+    bar = stack.enter_context(tqdm(total=total_samples, bar_format=form, dynamic_ncols=True, leave=False))
+    ours = logging.getLogger("xengine")
+    filters = [each for handler in ours.handlers for each in handler.filters]
+    stack.enter_context(logging_redirect_tqdm([ours]))
+    ours.handlers[-1].filters = filters
+
+    def draw() -> None:
+        totals = pipeline.totals()
+        bar.n = min(totals.get("samples_in", totals.get("samples_read", 0)), total_samples or math.inf)
+        bar.set_postfix_str(status_line(totals))
+
+    return _paced(_REDRAW_SECONDS, draw)
+
+
+def _paced(every_seconds: float, action: Callable[[], None]) -> Callable[[], None]:
+    last = time.monotonic()
+
+    def act_if_due() -> None:
+        nonlocal last
+        if time.monotonic() - last >= every_seconds:
+            last = time.monotonic()
+            action()
+
+    return act_if_due

@@ -1,0 +1,64 @@
+"""Change pointing, delays, gains or masks in a running pipeline.
+
+The pipeline takes the whole request or none of it. With no change, this prints the pipeline's
+controls and counters as JSON.
+"""
+
+import argparse
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "endpoints",
+        metavar="ENDPOINT",
+        help="the pipeline's --control; or several with commas between, which are all checked first",
+    )
+    parser.add_argument(
+        "changes",
+        nargs="*",
+        metavar="NAME=VALUE",
+        help="VALUE is JSON, @FILE for a file of JSON, or else text: 'mask_inputs=[3,7]'",
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="ask whether it would be taken, changing nothing"
+    )
+    parser.add_argument("--keys", metavar="FOLDER", help="CURVE keys, where the pipeline has them")
+    parser.add_argument("--timeout", type=float, default=5.0, metavar="S", help="wait this long (default: 5)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from xengine.net.control import send_request
+    from xengine.net.sockets import split_endpoints
+
+    changes = dict(map(_parse_change, args.changes))
+    if len(changes) < len(args.changes):
+        raise ValueError("a control is named twice")
+    endpoints = split_endpoints(args.endpoints)
+    send = partial(send_request, changes=changes, keys=args.keys, timeout_seconds=args.timeout)
+    if len(endpoints) > 1:
+        for endpoint in endpoints:
+            send(endpoint, check=True)
+    for endpoint in endpoints:
+        reply = send(endpoint, check=args.check)
+        if changes:
+            verb = "would accept" if args.check else "accepted"
+            print(f"{endpoint}: {', '.join(reply['blocks'])} {verb} {', '.join(changes)}", flush=True)
+        else:
+            print(json.dumps({"endpoint": endpoint} | reply, indent=2))
+
+
+def _parse_change(word: str) -> tuple[str, Any]:
+    name, _, text = (part.strip() for part in word.partition("="))
+    if not name or not text:
+        raise ValueError(f"a change is NAME=VALUE, such as 'mask_inputs=[3,7]', not {word!r}")
+    from_file = text.startswith("@")
+    try:
+        return name, json.loads(Path(text[1:]).expanduser().read_bytes() if from_file else text)
+    except (ValueError, RecursionError) as error:
+        if from_file or text[0] in '[{"':
+            raise ValueError(f"{text[1:] if from_file else name} is not valid JSON: {error}") from None
+        return name, text

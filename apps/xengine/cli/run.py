@@ -1,0 +1,80 @@
+"""Run a flowgraph from GNU Radio Companion with no display.
+
+It takes the .grc file or the .py generated from it. SIGINT and SIGTERM drain the flowgraph and close
+its files, and a block that fails ends it with the cause.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from xengine.cli import _flowgraph, _status
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("flowgraph", type=Path, metavar="FLOWGRAPH", help="a .grc, or its generated .py")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="give a Parameter or Variable block another value; may be repeated",
+    )
+    _status.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.flowgraph.suffix not in (".grc", ".py"):
+        raise ValueError(f"{args.flowgraph} is not a flowgraph: the name must end in .grc or .py")
+    args.flowgraph.stat()
+    settings = dict(map(_split_setting, args.set))
+    # Modules of the user's own lie beside the flowgraph, and embedded blocks beside the generated file.
+    sys.path.insert(0, str(args.flowgraph.absolute().parent))
+    if args.flowgraph.suffix == ".py":
+        _run_script(args.flowgraph, settings, args)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        sys.path.insert(0, folder)
+        _run_script(_flowgraph.compile_grc(args.flowgraph, Path(folder)), settings, args)
+
+
+def _split_setting(word: str) -> tuple[str, str]:
+    name, equals, text = word.partition("=")
+    if not equals:
+        raise ValueError(f"--set takes NAME=VALUE, not {word!r}")
+    return name.strip().replace("-", "_"), text
+
+
+def _run_script(script: Path, settings: dict[str, str], args: argparse.Namespace) -> None:
+    build, names = _flowgraph.load_script(script, settings)
+    window = _offscreen_application(names["Qt"]) if "Qt" in names else None
+    flowgraph = build()
+    started = False
+
+    def run_snippets(section: str) -> None:
+        if snippets := names.get(f"snippets_main_{section}"):
+            snippets(flowgraph)
+
+    def tick() -> None:
+        nonlocal started
+        if not started:
+            started = True
+            if hasattr(flowgraph, "flowgraph_started"):
+                flowgraph.flowgraph_started.set()
+            run_snippets("after_start")
+        if window:
+            window.processEvents()  # or the plots' updates would pile up
+
+    run_snippets("after_init")
+    totals = _status.supervise(flowgraph, args, on_tick=tick)
+    run_snippets("after_stop")
+    totals.pop("ring_fill", None)
+    _status.logger.info("finished: %s", _status.status_line(totals))
+
+
+def _offscreen_application(qt: Any) -> Any:
+    os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    return qt.QApplication(["xengine"])
