@@ -20,7 +20,7 @@ _PROJECTIONS = 90
 
 @dataclass(frozen=True)
 class DelayModel:
-    """``fixed_s`` has a delay for each input; ``phase_centre`` is ICRS right ascension and declination in degrees.
+    """``fixed_s`` has a delay for each input, and ``phase_centre`` is an ICRS (RA, Dec) in degrees.
 
     A delay τ is removed by reading the input ``round(τ * rate)`` samples later and multiplying
     it by ``exp(+2πi f τ)``.
@@ -81,7 +81,7 @@ class DelayModel:
 
     @cached_property
     def _equatorial_extent_s(self) -> float:
-        """A close upper bound on the longest baseline seen down the Earth's axis, without listing them all."""
+        """A close upper bound on the longest baseline seen down the Earth's axis, in linear time."""
         assert self.telescope.site is not None
         latitude = math.radians(self.telescope.site.latitude_deg)
         east, north, up = self._positions_s.T

@@ -85,7 +85,7 @@ def _frame_at_second(site: Site, second: int) -> Any:
     year, month, date, *_ = ufunc.jd2cal(_UNIX_EPOCH_JD, day)
     # Going by the calendar keeps the time right on a day that has a leap second.
     *utc, _ = ufunc.dtf2d(b"UTC", year, month, date, of_day // 3600, of_day // 60 % 60, of_day % 60)
-    ut1_minus_utc, pole_x, pole_y = _earth_orientation(_UNIX_EPOCH_MJD + second / _SECONDS_PER_DAY)
+    ut1_minus_utc, pole_x, pole_y = earth_orientation(_UNIX_EPOCH_MJD + second / _SECONDS_PER_DAY)
     place = math.radians(site.longitude_deg), math.radians(site.latitude_deg), site.height_m
     no_atmosphere = 0.0, 0.0, 0.0, 0.0
     frame, _, status = ufunc.apco13(
@@ -96,7 +96,7 @@ def _frame_at_second(site: Site, second: int) -> Any:
     return np.array(frame)
 
 
-def _earth_orientation(mjd: float) -> NDArray[np.float64]:
+def earth_orientation(mjd: float) -> NDArray[np.float64]:
     """UT1-UTC in seconds, and the pole's x and y in arcseconds."""
     first_mjd, rows = _iers_table()
     offset = min(max(mjd - first_mjd, 0), len(rows) - 1)

@@ -1,18 +1,21 @@
 """Point sources, and the visibilities that they give."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xengine.model import astrometry
 from xengine.model.baselines import baseline_inputs
+from xengine.model.table import read_table
 from xengine.model.telescope import Site, Telescope
 from xengine.model.visibilities import Visibilities
 
-__all__ = ["Source", "model_visibilities"]
+__all__ = ["Source", "load_sky", "model_visibilities"]
 
 _PLACES = ("ra_deg", "dec_deg"), ("l", "m"), ("azimuth_deg", "elevation_deg")
 
@@ -47,7 +50,7 @@ class Source:
         try:
             self._check()
         except ValueError as error:
-            raise ValueError(f"source {self.name!r}: {error}") from None
+            raise ValueError(f"source {self.name!r}: {error}" if self.name else error) from None
 
     def _check(self) -> None:
         given = {key: value for key, value in vars(self).items() if key != "name" and value is not None}
@@ -89,6 +92,27 @@ class Source:
         return astrometry.icrs_to_enu(self.ra_deg, self.dec_deg, site, time_ns)
 
 
+def load_sky(path: str | os.PathLike[str]) -> tuple[Source, ...]:
+    """Read a CSV table with a row for each source, whose columns are named as the fields of `Source`."""
+    optional = [field.name for field in fields(Source) if field.name != "flux"]
+    sources = []
+    for row in read_table(path, required=["flux"], optional=optional):
+        given = [column for column, cell in row.cells.items() if cell and column != "name"]
+        numbers = {column: row.number(column) for column in ["flux", *given]}
+        try:
+            sources.append(Source(row.text("name", ""), **numbers))
+        except ValueError as error:
+            raise row.error(str(error)) from None
+    return tuple(sources)
+
+
+def as_sources(given: str | os.PathLike[str] | Sequence[Source | Mapping[str, Any]]) -> tuple[Source, ...]:
+    """From a sky file, or from a list of sources or of their fields."""
+    if isinstance(given, str | os.PathLike):
+        return load_sky(given)
+    return tuple(each if isinstance(each, Source) else Source(**each) for each in given)
+
+
 def centre_source(dump: Visibilities) -> Source:
     """A unit source at the dump's phase centre, or at the zenith where it has none."""
     if dump.phase_centre is None:
@@ -114,8 +138,8 @@ def stopped_direction(dump: Visibilities) -> NDArray[np.float64]:
     return np.zeros(3) if dump.phase_centre is None else directions([centre_source(dump)], dump)[0]
 
 
-def path_lengths(toward: NDArray[np.float64], dump: Visibilities) -> NDArray[np.float64]:
-    """Seconds ``[direction, input]`` by which a wave is early, in a dump, from ``[direction, east/north/up]``."""
+def leads_s(toward: NDArray[np.float64], dump: Visibilities) -> NDArray[np.float64]:
+    """Seconds ``[direction, input]`` by which waves from ``[direction, east/north/up]`` are early."""
     return (toward - stopped_direction(dump)) @ input_positions(dump.telescope).T / astrometry.SPEED_OF_LIGHT
 
 
@@ -124,7 +148,7 @@ def steering(toward: NDArray[np.float64], dump: Visibilities) -> NDArray[np.comp
 
     A unit source gives ``V[i,j] = a_i * conj(a_j)``, with the dump's phase centre allowed for.
     """
-    turns = dump.band.frequencies_hz()[:, None] * path_lengths(toward, dump)[:, None, :]
+    turns = dump.band.frequencies_hz()[:, None] * leads_s(toward, dump)[:, None, :]
     return np.exp(2j * np.pi * turns)
 
 
@@ -149,7 +173,7 @@ def brightness(
 
 
 def model_visibilities(sources: Sequence[Source], dump: Visibilities) -> NDArray[np.complex64]:
-    """What perfect antennas would have put in a dump, ``[channel, baseline]``, from the sources that are up."""
+    """What the sources that are up would give perfect antennas in a dump, ``[channel, baseline]``."""
     telescope = dump.telescope
     i, j = baseline_inputs(telescope.n_inputs)
     total = np.zeros(dump.vis.shape, np.complex64)
