@@ -22,7 +22,7 @@ from scipy.linalg.blas import cherk
 from xengine.kernels.cpu import accumulate, available_paths
 
 # (samples, channels, inputs)
-SHAPES = ((2048, 512, 32), (2048, 64, 128), (2048, 8, 512), (2048, 4096, 2), (2**19, 1, 24))
+SHAPES = ((2048, 256, 32), (2048, 32, 128), (2048, 4, 512), (1024, 4096, 2), (2**18, 1, 24))
 CLIP_LEVEL = 127
 
 Outputs = dict[str, NDArray[np.int64] | NDArray[np.float64]]
@@ -112,7 +112,7 @@ def main() -> None:
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--path", choices=available_paths(), default=available_paths()[0])
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=9)
     arguments = parser.parse_args()
     threads = sorted({2, max(2, len(os.sched_getaffinity(0)))})
 

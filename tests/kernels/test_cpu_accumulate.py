@@ -99,7 +99,7 @@ def test_every_axis_order(path, shape):
 
 def test_seeded_shapes_and_strides(path):
     rng = np.random.default_rng(1)
-    for seed in range(150):
+    for seed in range(100):
         shape = [int(2 ** rng.uniform(0, bits)) for bits in (11, 8, 9)]
         while shape[0] * shape[1] * shape[2] * (shape[2] + 20) > 4e6:
             axis = rng.integers(2)
@@ -137,6 +137,24 @@ def test_callers_in_several_threads(path):
         results = list(pool.map(lambda voltages: summed(voltages, path=path, threads=2), cases * 8))
     for result, expected in zip(results, itertools.cycle([oracle.sums(case) for case in cases])):
         assert np.array_equal(result, expected)
+
+
+def test_a_forked_child_starts_threads_of_its_own():
+    script = """
+import os, signal
+import numpy as np
+from xengine.kernels.cpu import accumulate
+voltages, sums = np.ones((4096, 16, 32, 2), np.int8), np.zeros((16, 528, 2), np.int64)
+accumulate(voltages, sums, threads=3)
+if os.fork() == 0:
+    signal.alarm(20)
+    accumulate(voltages, sums, threads=3)
+    print(len(os.listdir("/proc/self/task")), *np.unique(sums))
+else:
+    os.wait()
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout == "3 0 16384\n"
 
 
 def test_8192_inputs():

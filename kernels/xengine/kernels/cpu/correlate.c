@@ -2,16 +2,16 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "pool.h"
 #include "task.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
 enum {
     TILE_INPUTS = 256,         /* a block of this many lanes stays in the level 2 cache */
-    LINE_SAMPLES = 32,         /* the samples in a cache line */
     MAX_LANES = 4096,          /* the most in any task */
-    TASKS_PER_THREAD = 8,      /* enough to even out unequal tasks and unequal cores */
-    THREAD_PRODUCTS = 1 << 23, /* the least work that repays starting a thread */
+    TASKS_PER_THREAD = 16,     /* enough to even out unequal tasks and unequal cores */
+    THREAD_PRODUCTS = 1 << 23, /* the least work that repays waking a thread */
     MAX_THREADS = 256,
     N_LOCKS = 16,
 };
@@ -28,13 +28,8 @@ typedef struct {
     Plan plan;
     atomic_ptrdiff_t next_task;
     pthread_mutex_t locks[N_LOCKS];
+    Scratch scratch[MAX_THREADS];
 } Queue;
-
-typedef struct {
-    Queue *queue;
-    Scratch scratch;
-    pthread_t thread;
-} Worker;
 
 /* `index` counts through the names in native.py. Gives NULL if the processor lacks the path. */
 static const Path *find_path(int index)
@@ -110,46 +105,34 @@ static Task nth_task(Queue *queue, ptrdiff_t index)
     };
 }
 
-static void *work(void *argument)
+static void work(void *context, ptrdiff_t seat)
 {
-    const Worker *worker = argument;
-    Queue *queue = worker->queue;
+    Queue *queue = context;
     const ptrdiff_t n_tasks = queue->plan.n_tiles * queue->plan.n_slices;
     for (ptrdiff_t index; (index = atomic_fetch_add(&queue->next_task, 1)) < n_tasks;) {
         const Task task = nth_task(queue, index);
-        run_task(queue->job, queue->path, &task, &worker->scratch);
+        run_task(queue->job, queue->path, &task, &queue->scratch[seat]);
     }
-    return NULL;
 }
 
 EXPORT int xengine_cpu_has_path(int index) { return find_path(index) != NULL; }
 
 /* Run the job and return 0; or, if the scratch room is too small, return the bytes that it needs.
- * No axis may be empty. Threads last for one call, so calls share nothing and survive a fork.
+ * No axis may be empty.
  */
 EXPORT size_t xengine_cpu_accumulate(const Job *job, void *room, size_t room_bytes)
 {
     Queue queue = {.job = job, .path = find_path(job->path), .plan = make_plan(job)};
     const Task largest = nth_task(&queue, 0);
-    Worker workers[MAX_THREADS];
     uintptr_t end = (uintptr_t)room;
-    for (ptrdiff_t k = 0; k < queue.plan.n_threads; k++) {
-        workers[k].queue = &queue;
-        end = place_scratch(&workers[k].scratch, end, &largest);
-    }
+    for (ptrdiff_t k = 0; k < queue.plan.n_threads; k++)
+        end = place_scratch(&queue.scratch[k], end, &largest);
     if (end - (uintptr_t)room > room_bytes)
         return end - (uintptr_t)room + 64; /* the next room may be aligned less well */
 
     for (int k = 0; k < N_LOCKS; k++)
         pthread_mutex_init(&queue.locks[k], NULL);
-    /* If the system refuses a thread, those that did start take its tasks. */
-    ptrdiff_t n_started = 1;
-    while (n_started < queue.plan.n_threads &&
-           pthread_create(&workers[n_started].thread, NULL, work, &workers[n_started]) == 0)
-        n_started++;
-    work(&workers[0]);
-    for (ptrdiff_t k = 1; k < n_started; k++)
-        pthread_join(workers[k].thread, NULL);
+    share_work(work, &queue, queue.plan.n_threads);
     for (int k = 0; k < N_LOCKS; k++)
         pthread_mutex_destroy(&queue.locks[k]);
     return 0;

@@ -18,6 +18,7 @@ enum {
     PANEL_LANES = 8,
     PAIR_BYTES = 4 * PANEL_LANES, /* two successive samples of each lane of a panel */
     PAIR_MULTIPLE = 4,            /* blocks are padded with zeros to whole unrolled loops */
+    LINE_SAMPLES = 32,            /* the samples in a cache line */
     BLOCK_SAMPLES = 512,          /* int32 sums would be exact up to 65,535 */
     STRIP_PANELS = 3,             /* the column panels that are prepared at a time */
     ROW_GROWTH = 2,               /* the most by which a path enlarges a row panel */

@@ -5,7 +5,7 @@
 #include "correlate.h"
 
 /* Successive samples are often pages apart, where the hardware does not prefetch. */
-enum { PREFETCH_SAMPLES = 8 };
+enum { PREFETCH_SAMPLES = 16 };
 
 INLINE int8_t *lane_start(const Panels *panels, size_t lane)
 {
@@ -41,26 +41,44 @@ INLINE void copy_panel_pair(int8_t *restrict to, const int8_t *from, ptrdiff_t t
     }
 }
 
-/* Pack lanes first..end-1, which are adjacent in memory and start at `from`. */
+/* Pack `n_pairs` pairs, from `pair` on, of lanes first..end-1, which are adjacent at `from`. */
+INLINE void pack_adjacent_pairs(Panels panels, const int8_t *from, ptrdiff_t step, ptrdiff_t first,
+                                ptrdiff_t end, ptrdiff_t pair, const int n_pairs)
+{
+    from += 2 * pair * step;
+    panels.data += pair * PAIR_BYTES;
+    for (int k = 0; k < n_pairs; k++)
+        prefetch_pair(from + 2 * k * step + 2 * (end - first) - 1, step);
+    for (ptrdiff_t lane = first; lane < end;) {
+        const int8_t *samples = from + 2 * (lane - first);
+        int8_t *to = lane_start(&panels, lane);
+        if (lane % PANEL_LANES || lane + PANEL_LANES > end) {
+            for (int k = 0; k < n_pairs; k++)
+                copy_pair(to + k * PAIR_BYTES, samples + 2 * k * step, step);
+            lane++;
+            continue;
+        }
+        for (int k = 0; k < n_pairs; k++)
+            prefetch_pair(samples + 2 * k * step, step);
+        const ptrdiff_t line_end = smaller(lane + LINE_SAMPLES, end);
+        for (; lane + PANEL_LANES <= line_end; lane += PANEL_LANES) {
+            for (int k = 0; k < n_pairs; k++)
+                copy_panel_pair(to + k * PAIR_BYTES, samples + 2 * k * step, step);
+            to += panels.stride;
+            samples += 2 * PANEL_LANES;
+        }
+    }
+}
+
 static void pack_adjacent(const Voltages *block, const Panels *panels, const int8_t *from,
                           ptrdiff_t first, ptrdiff_t end)
 {
-    const Panels to = *panels;
     const ptrdiff_t step = block->time_stride, n_pairs = block->n_samples / 2;
-    const ptrdiff_t head_end = smaller(round_up(first, PANEL_LANES), end);
-    for (ptrdiff_t pair = 0; pair < n_pairs; pair++) {
-        const int8_t *samples = from + 2 * pair * step;
-        for (ptrdiff_t byte = 0; byte < 2 * (end - first); byte += 64)
-            prefetch_pair(samples + byte, step);
-        prefetch_pair(samples + 2 * (end - first) - 1, step);
-        ptrdiff_t lane = first;
-        for (; lane < head_end; lane++, samples += 2)
-            copy_pair(lane_start(&to, lane) + pair * PAIR_BYTES, samples, step);
-        for (; lane + PANEL_LANES <= end; lane += PANEL_LANES, samples += 2 * PANEL_LANES)
-            copy_panel_pair(lane_start(&to, lane) + pair * PAIR_BYTES, samples, step);
-        for (; lane < end; lane++, samples += 2)
-            copy_pair(lane_start(&to, lane) + pair * PAIR_BYTES, samples, step);
-    }
+    /* Two pairs fill a cache line of a panel. */
+    for (ptrdiff_t pair = 0; pair + 2 <= n_pairs; pair += 2)
+        pack_adjacent_pairs(*panels, from, step, first, end, pair, 2);
+    if (n_pairs % 2)
+        pack_adjacent_pairs(*panels, from, step, first, end, n_pairs - 1, 1);
 }
 
 INLINE void pack_lane_by_lane(const Voltages *block, const Panels *panels, ptrdiff_t step)
