@@ -1,0 +1,218 @@
+"""The flagger: checks each dump as it comes, and searches windows of them for interference."""
+
+import logging
+import math
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xengine.kernels.device import array_module, choose_device, to_host
+from xengine.model import Flag, Visibilities, baseline_inputs
+from xengine.model.baselines import auto_baselines
+from xengine.process.average import same_setup
+from xengine.process.flag import inputs
+from xengine.process.flag.interference import find_interference
+from xengine.process.flag.masks import Masks, channels_touching
+
+logger = logging.getLogger(__name__)
+
+MAX_WINDOW = 128
+_USUAL_WINDOW = 16
+_USUAL_WINDOW_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class _Held:
+    """A dump that waits for its window to fill, with its flags so far on the device."""
+
+    dump: Visibilities
+    flags: Any
+
+
+class Flagger:
+    """Adds cause bits to the flags of dumps, and changes nothing else.
+
+    flag_inputs: inputs to mask, as input numbers, antennas ("S05") or feeds ("S05:y").
+    flag_channels: channels to mask, as numbers or ranges ("10:20" is 10 to 19).
+    flag_frequencies_hz: ranges to mask, as pairs or text ("88e6:108e6").
+    threshold: SumThreshold's level for one value, in standard deviations; 0 turns the search off.
+    window: dumps searched together, which come out when the last has gone in. By default 16, or as
+        many as fit in 2 GiB.
+    kurtosis_threshold: the limit on spectral kurtosis, in standard deviations; 0 turns it off.
+    max_clipped: the share of an input's samples in a channel that may saturate; 1 turns it off.
+    min_valid: the share of a dump's samples that must be valid; 0 turns it off.
+    dead_below, hot_above: limits on an input's power over that of the others; 0 turns either off.
+    device: "auto", "cpu" or "gpu".
+    """
+
+    def __init__(
+        self,
+        *,
+        flag_inputs: Any = (),
+        flag_channels: Any = (),
+        flag_frequencies_hz: Any = (),
+        threshold: float = 6.0,
+        window: int | None = None,
+        kurtosis_threshold: float = 5.0,
+        max_clipped: float = 0.01,
+        min_valid: float = 0.25,
+        dead_below: float = 0.05,
+        hot_above: float = 8.0,
+        device: str = "auto",
+    ) -> None:
+        if window is not None and window not in range(1, MAX_WINDOW + 1):
+            raise ValueError(f"the window must be from 1 to {MAX_WINDOW} dumps, not {window}")
+        if 0 < hot_above <= 1:
+            raise ValueError(f"hot_above must be over 1, or 0 to turn it off, not {hot_above}")
+        self._masks = Masks().changed(
+            flag_inputs=flag_inputs, flag_channels=flag_channels, flag_frequencies_hz=flag_frequencies_hz
+        )
+        self._threshold = _checked("threshold", threshold)
+        self._window = window
+        self._kurtosis_threshold = _checked("kurtosis_threshold", kurtosis_threshold)
+        self._max_clipped = _checked("max_clipped", max_clipped, 1)
+        self._min_valid = _checked("min_valid", min_valid, 1)
+        self._dead_below = _checked("dead_below", dead_below, 1)
+        self._hot_above = _checked("hot_above", hot_above)
+        self._xp = array_module(choose_device(device))
+        self._held: list[_Held] = []
+        # These outlast the held dumps, so that a short last window is judged beside earlier ones.
+        self._amplitudes: deque[Any] = deque()
+        self._counts: deque[Any] = deque()
+        self._last: Visibilities | None = None
+        self._reported: set[str] = set()
+        self._seen = self._flagged = 0
+
+    @property
+    def occupancy(self) -> float:
+        """The share of the visibilities given out so far that carry any flag."""
+        return self._flagged / max(self._seen, 1)
+
+    def check_masks(self, **masks: Any) -> None:
+        """Raise ValueError if `set_masks` would. Safe to call from any thread."""
+        changed, last = self._masks.changed(**masks), self._last
+        if last is not None:
+            changed.masked_inputs(last.telescope)
+            changed.masked_channels(last.band)
+
+    def set_masks(self, **masks: Any) -> None:
+        """Replace any of flag_inputs, flag_channels and flag_frequencies_hz, from the next dump pushed."""
+        self.check_masks(**masks)
+        self._masks = self._masks.changed(**masks)
+
+    def push(self, dump: Visibilities) -> list[Visibilities]:
+        """Take a dump, and return those that are finished, in order."""
+        xp = self._xp
+        amplitudes = xp.abs(xp.asarray(dump.vis))
+        counts = xp.asarray(dump.counts)
+        flags = self._flags_of_one(dump, amplitudes, counts)
+        finished = [] if self._continues(dump) else self.flush()
+        self._last = dump
+        self._held.append(_Held(dump, flags))
+        window = self._window_for(dump)
+        if self._threshold:
+            if flags.any():
+                amplitudes = xp.where(flags == 0, amplitudes, xp.float32("nan"))
+            self._amplitudes.append(amplitudes)
+            self._counts.append(xp.maximum(counts.astype(xp.float32), 1))
+            if len(self._amplitudes) > window:
+                self._amplitudes.popleft()
+                self._counts.popleft()
+        return finished + (self._release() if len(self._held) >= window else [])
+
+    def flush(self) -> list[Visibilities]:
+        """Return the dumps still held, and start afresh."""
+        finished = self._release() if self._held else []
+        self._amplitudes.clear()
+        self._counts.clear()
+        return finished
+
+    def _window_for(self, dump: Visibilities) -> int:
+        if not self._threshold:
+            return 1
+        return self._window or max(1, min(_USUAL_WINDOW, _USUAL_WINDOW_BYTES // dump.vis.nbytes))
+
+    def _continues(self, dump: Visibilities) -> bool:
+        last = self._last
+        if last is None or not same_setup(last, dump):
+            return False
+        return 0 < dump.first_sample - last.first_sample <= _USUAL_WINDOW * last.samples
+
+    def _release(self) -> list[Visibilities]:
+        held, self._held = self._held, []
+        flags = [entry.flags for entry in held]
+        if self._threshold:
+            found = find_interference(self._amplitudes, self._counts, self._threshold)[-len(held) :]
+            flags = [_with_cause(old, found[time], Flag.INTERFERENCE) for time, old in enumerate(flags)]
+        for entry, new in zip(held, flags, strict=True):
+            self._seen += entry.dump.vis.size
+            self._flagged += int(self._xp.count_nonzero(new)) * (entry.dump.vis.size // new.size)
+        return [replace(entry.dump, flags=to_host(new)) for entry, new in zip(held, flags, strict=True)]
+
+    def _flags_of_one(self, dump: Visibilities, amplitudes: Any, counts: Any) -> Any:
+        """Every cause that a dump shows by itself, on the device, in as small a shape as holds them."""
+        xp = self._xp
+        masked_channels = self._masks.masked_channels(dump.band)
+        for low_hz, high_hz in self._masks.flag_frequencies_hz:
+            if not channels_touching(dump.band, low_hz, high_hz).any():
+                self._warn_once(f"the mask from {low_hz:g} to {high_hz:g} Hz lies outside the band")
+        flags = xp.asarray(dump.flags)
+        flags = _with_cause(flags, counts <= 0, Flag.NO_DATA)
+        flags = _with_cause(flags, ~xp.isfinite(amplitudes), Flag.NO_DATA)
+        flags = _with_cause(
+            flags, (counts > 0) & (counts < self._min_valid * dump.full_count), Flag.LOW_COUNT
+        )
+        flags = _with_cause(flags, xp.asarray(masked_channels[:, None]), Flag.MASKED)
+        per_input = self._input_flags(dump, masked_channels)
+        if per_input.any():
+            per_input = xp.asarray(per_input[:1] if (per_input == per_input[0]).all() else per_input)
+            i, j = map(xp.asarray, baseline_inputs(dump.telescope.n_inputs))
+            flags = flags | per_input.take(i, axis=1) | per_input.take(j, axis=1)
+        return flags
+
+    def _input_flags(self, dump: Visibilities, masked_channels: NDArray[np.bool_]) -> NDArray[np.uint16]:
+        """Flags ``[channel, input]``."""
+        autos = auto_baselines(dump.telescope.n_inputs)
+        power = dump.vis[:, autos].real
+        counts = np.where(np.isfinite(power), np.broadcast_to(dump.counts, dump.vis.shape)[:, autos], 0)
+        counts = np.maximum(counts, 0)
+        masked = self._masks.masked_inputs(dump.telescope)
+        usable = (
+            (np.broadcast_to(dump.flags, dump.vis.shape)[:, autos] == 0) & ~masked_channels[:, None] & ~masked
+        )
+        dead, hot = inputs.dead_and_hot(power, counts * usable, self._dead_below, self._hot_above)
+        causes = {Flag.MASKED: masked, Flag.DEAD: dead, Flag.HOT: hot}
+        if dump.clipped is not None:
+            causes[Flag.SATURATED] = inputs.saturated(dump.clipped, counts, self._max_clipped)
+        if dump.fourth_moment is not None and self._kurtosis_threshold:
+            causes[Flag.KURTOSIS] = inputs.non_gaussian(
+                power, dump.fourth_moment, counts, self._kurtosis_threshold
+            )
+        for fault, faulty in ("dead", dead), ("hot", hot):
+            for index in np.flatnonzero(faulty):
+                antenna, pol = divmod(index, dump.telescope.n_pols)
+                name = f"{dump.telescope.antennas[antenna]}:{dump.telescope.polarizations[pol]}"
+                self._warn_once(f"input {index} ({name}) is {fault}")
+        flags = np.zeros(power.shape, np.uint16)
+        for cause, where in causes.items():
+            flags |= where * np.uint16(cause)
+        return flags
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._reported:
+            self._reported.add(message)
+            logger.warning("%s", message)
+
+
+def _with_cause(flags: Any, where: Any, cause: Flag) -> Any:
+    return flags | where.astype(np.uint16) * np.uint16(cause) if where.any() else flags
+
+
+def _checked(name: str, value: float, most: float = math.inf) -> float:
+    if not (0 <= value <= most and math.isfinite(value)):
+        limits = "finite and not negative" if most == math.inf else f"from 0 to {most}"
+        raise ValueError(f"{name} must be {limits}, not {value}")
+    return float(value)
