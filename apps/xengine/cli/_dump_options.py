@@ -11,6 +11,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         help="a visibility file (.npz, .uvh5), or a ZeroMQ endpoint such as tcp://127.0.0.1:5555",
     )
+    parser.add_argument("--input-keys", metavar="FOLDER", help="CURVE keys, where INPUT's publisher has them")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,9 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--out", metavar="FILE", help="write a .npz, .uvh5, .ms or .uvfits")
     group.add_argument("--overwrite", action="store_true", help="replace output that exists")
     group.add_argument("--publish", metavar="ENDPOINT", help="publish on ZeroMQ, as tcp://127.0.0.1:5555")
+    group.add_argument(
+        "--publish-keys", metavar="FOLDER", help="CURVE keys for --publish: see `xengine keys`"
+    )
     group.add_argument(
         "--policy",
         choices=["replay", "live"],
@@ -35,7 +39,7 @@ def dump_source(args: argparse.Namespace) -> Any:
     from xengine import blocks
 
     if is_endpoint(args.input):
-        return blocks.ZmqSource([args.input])
+        return blocks.ZmqSource(args.input, keys=args.input_keys)
     return blocks.VisibilityReader(args.input)
 
 
@@ -54,5 +58,5 @@ def dump_sinks(args: argparse.Namespace, *, live: bool = False) -> list[Any]:
         sinks.append(blocks.VisibilityWriter(args.out, overwrite=args.overwrite))
     if args.publish:
         policy = args.policy or ("live" if live or is_endpoint(source) else "replay")
-        sinks.append(blocks.ZmqSink(args.publish, policy=policy))
+        sinks.append(blocks.ZmqSink(args.publish, policy=policy, keys=args.publish_keys))
     return sinks
