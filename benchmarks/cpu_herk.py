@@ -11,6 +11,7 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 # BLAS reads these when it is loaded.
 os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
@@ -25,7 +26,7 @@ from xengine.kernels.cpu import accumulate, available_paths
 SHAPES = ((2048, 256, 32), (2048, 32, 128), (2048, 4, 512), (1024, 4096, 2), (2**18, 1, 24))
 CLIP_LEVEL = 127
 
-Outputs = dict[str, NDArray[np.int64] | NDArray[np.float64]]
+Outputs = dict[str, NDArray[Any]]
 Seconds = tuple[float, float]
 
 
@@ -58,7 +59,10 @@ def timed(run: Callable[[], object]) -> Seconds:
 def time_ours(voltages: NDArray[np.int8], expected: Outputs, threads: int, path: str) -> Seconds:
     """Time one call that makes the outputs named in `expected`."""
     outputs = {name: np.full_like(array, 0) for name, array in expected.items()}
-    seconds = timed(lambda: accumulate(voltages, threads=threads, path=path, **outputs))
+    sums, clipped, fourth = outputs["sums"], outputs.get("clipped"), outputs.get("fourth")
+    seconds = timed(
+        lambda: accumulate(voltages, sums, clipped=clipped, fourth=fourth, threads=threads, path=path)
+    )
     for name, array in expected.items():
         if not np.array_equal(outputs[name], array):
             raise SystemExit(f"{name} differs from the oracle for shape {voltages.shape}")

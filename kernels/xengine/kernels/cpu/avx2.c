@@ -45,11 +45,9 @@ TARGET static void prepare_columns(const int8_t *panel, ptrdiff_t n_pairs, void 
     }
 }
 
-/* GCC copies every accumulator on each pass of a loop that adds with the intrinsic. */
 TARGET INLINE __m256i add_dot(__m256i sums, __m256i a, __m256i b)
 {
-    __asm__("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(a, b)));
-    return sums;
+    return _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
 }
 
 TARGET INLINE void multiply_rows(const Product *product, ptrdiff_t panel, int top)

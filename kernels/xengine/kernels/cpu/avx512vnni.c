@@ -15,13 +15,6 @@
 /* Also the mask whose exclusive or turns (c, d) and (d, c) into the unsigned forms. */
 #define OFFSETS _mm512_set1_epi64((int64_t)0x807f807f80808080)
 
-/* GCC copies every accumulator on each pass of a loop that uses the intrinsic. */
-TARGET INLINE __m512i add_dot(__m512i sums, __m512i unsigned_bytes, __m512i signed_bytes)
-{
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
-    return sums;
-}
-
 /* Load a pair of samples of a panel with each lane twice, for the real and the imaginary part. */
 TARGET INLINE __m512i load_doubled(const int8_t *panel, ptrdiff_t pair)
 {
@@ -37,7 +30,7 @@ TARGET static void prepare_rows(const int8_t *panel, ptrdiff_t n_pairs, void *pr
     for (ptrdiff_t pair = 0; pair < n_pairs; pair += PAIR_MULTIPLE)
 #pragma GCC unroll 4
         for (int k = 0; k < PAIR_MULTIPLE; k++)
-            excess[k] = add_dot(excess[k], OFFSETS, load_doubled(panel, pair + k));
+            excess[k] = _mm512_dpbusd_epi32(excess[k], OFFSETS, load_doubled(panel, pair + k));
     for (int k = 0; k < PAIR_MULTIPLE; k++)
         start = _mm512_sub_epi32(start, excess[k]);
     _mm512_store_si512(prepared, start);
@@ -77,7 +70,7 @@ TARGET INLINE void multiply_panels(const Product *product, const int width)
             const __m512i samples = _mm512_set1_epi32(rows[row]);
 #pragma GCC unroll 3
             for (int panel = 0; panel < width; panel++)
-                sums[row][panel] = add_dot(sums[row][panel], columns[panel], samples);
+                sums[row][panel] = _mm512_dpbusd_epi32(sums[row][panel], columns[panel], samples);
         }
     }
 
