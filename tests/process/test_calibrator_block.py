@@ -1,0 +1,119 @@
+import time
+
+import numpy as np
+import pmt
+import pytest
+from calibration_cases import SKY, point_source, random_gains, referenced, sky_dump, sky_matrix
+from gnuradio import blocks as stock
+from gnuradio import gr
+from numpy.testing import assert_allclose, assert_array_equal
+
+from harness import Feed, Gather, assert_refused, gather, xengine
+from xengine.blocks import Calibrator, run_flowgraph
+from xengine.model import full_matrix
+from xengine.writers import open_writer, read_dumps
+
+TRUE = random_gains(3, 12)
+SKY_FILE = "name,flux,q,l,m,spectral_index,reference_hz\na,3,1,0.3,-0.1,,\nb,1.5,,-0.45,0.5,-2,1e8\n"
+
+
+def assert_restored(dumps, count):
+    assert [dump.first_sample for dump in dumps] == [1000 * index for index in range(count)]
+    for dump in dumps:
+        assert_allclose(full_matrix(dump.vis), sky_matrix(dump.telescope, dump.band), atol=2e-3)
+
+
+def test_the_block_calibrates_every_dump_and_reports(device):
+    calibrator = Calibrator(sky=SKY, solution_dumps=2, device=device)
+    assert_restored(gather(Feed(sky_dump(TRUE, index) for index in range(5)), calibrator), 5)
+    assert_allclose(calibrator.solution.gains.values, referenced(TRUE, pols=2), atol=3e-4)
+    counters = calibrator.counters()
+    assert (counters["calibration_solutions"], counters["calibration_converged"]) == (3, 1)
+    assert counters["calibration_residual"] < 1e-3
+
+
+def test_a_solution_sent_by_message_calibrates_a_target():
+    solver, applier = Calibrator(sky=SKY, apply=False), Calibrator()
+    scan, target, messages = Gather(), Gather(), stock.message_debug()
+
+    def target_dumps():
+        deadline = time.monotonic() + 30
+        while not messages.num_messages() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.3)  # for the same message to reach the other block
+        yield sky_dump(TRUE)
+
+    flowgraph = gr.top_block()
+    flowgraph.connect(Feed(sky_dump(TRUE, index) for index in range(2)), solver, scan)
+    flowgraph.msg_connect(solver, "gains", messages, "store")
+    run_flowgraph(flowgraph)
+    assert_array_equal(scan.dumps[0].vis, sky_dump(TRUE).vis)
+    assert messages.num_messages() == 2
+
+    flowgraph = gr.top_block()
+    flowgraph.connect(Feed(target_dumps()), applier, target)
+    applier.to_basic_block()._post(pmt.intern("control"), messages.get_message(1))
+    run_flowgraph(flowgraph)
+    assert_restored(target.dumps, 1)
+    assert applier.solution is None
+
+
+def test_controls_switch_between_given_and_solved_gains():
+    dump, calibrator = point_source([2, 2, 2]), Calibrator()
+    fields = {"antennas": ["A0", "A1", "A2"], "real": [[4, 4, 4]], "imag": [[0, 0, 0]]}
+    calibrator.control(gains=fields)
+    assert_allclose(gather(Feed([dump]), calibrator)[0].vis, 0.25)
+    with pytest.raises(ValueError, match="another array"):
+        calibrator.control(gains=fields | {"antennas": ["A0", "A1", "B"]})
+    with pytest.raises(ValueError, match="must be the path"):
+        calibrator.control(gains=3)
+    assert_allclose(gather(Feed([dump]), calibrator)[0].vis, 0.25)
+    calibrator.control(gains=None)
+    assert_allclose(gather(Feed([dump]), calibrator)[0].vis, 1, rtol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    pytest.importorskip("h5py")
+    folder = tmp_path_factory.mktemp("calibrate")
+    for name, dump_at in (
+        ("scan", lambda n: sky_dump(TRUE, n)),
+        ("other", lambda n: point_source(TRUE, index=n)),
+    ):
+        with open_writer(folder / f"{name}.npz") as writer:
+            for index in range(3):
+                writer.write(dump_at(index))
+    (folder / "sky.csv").write_text(SKY_FILE)
+    (folder / "empty.csv").write_text("name,flux,l,m\n")
+    (folder / "set.csv").write_text("name,flux,ra_deg,dec_deg\nsouth,1,0,-80\n")
+    words = "calibrate scan.npz --sky sky.csv --solution-dumps 0 --save-gains scan.calh5"
+    result = xengine(*words.split(), cwd=folder)
+    assert "dumps: 3, solutions: 1;" in result.stdout, result.stderr
+    return folder
+
+
+@pytest.mark.parametrize("how", ["--sky sky.csv --reference S2", "--gains scan.calh5"])
+def test_the_command_solves_or_applies(how, folder, tmp_path):
+    result = xengine("calibrate", "scan.npz", *how.split(), "--out", tmp_path / "out.npz", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    assert_restored(list(read_dumps(tmp_path / "out.npz")), 3)
+
+
+def test_the_command_needs_only_a_shape(folder, tmp_path):
+    assert xengine("calibrate", folder / "other.npz", "--out", tmp_path / "out.npz").returncode == 0
+    assert_allclose([dump.vis for dump in read_dumps(tmp_path / "out.npz")], np.ones((3, 3, 78)), atol=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("scan.npz --sky empty.csv", "empty"),
+        ("scan.npz --sky set.csv", "below the horizon"),
+        ("scan.npz --reference S99", "no antenna 'S99'"),
+        ("other.npz --gains scan.calh5", "another array"),
+        ("scan.npz --gains scan.calh5 --reference S1", "takes no --reference"),
+    ],
+)
+def test_the_command_refuses_and_leaves_nothing(words, cause, folder, tmp_path):
+    assert_refused(xengine("calibrate", *words.split(), "--out", tmp_path / "out.npz", cwd=folder), cause)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from calibration_cases import EPOCH_NS, SKY, point_source, random_gains, sky_dump
+from numpy.testing import assert_allclose, assert_array_equal
+
+from xengine.process.calibrate import apply_gains, solve_gains
+from xengine.process.gains_file import GainsFile, GainsWriter
+from xengine.writers import open_writer
+
+h5py = pytest.importorskip("h5py")
+
+
+@pytest.fixture
+def pyuvdata():
+    module = pytest.importorskip("pyuvdata")
+    from astropy.utils import iers
+
+    with iers.conf.set_temp("auto_download", False):
+        yield module
+
+
+def save(path, solutions):
+    with GainsWriter(path) as writer:
+        for solution in solutions:
+            writer.write(solution)
+    return path
+
+
+def scan(**options):
+    """Three dumps with their own gains, in which input 5 is dead."""
+    dumps = [sky_dump(random_gains(4, 12, n) * (np.arange(12) != 5), n, **options) for n in range(3)]
+    return dumps, [solve_gains(dump, sky=SKY) for dump in dumps]
+
+
+def test_each_time_gets_the_nearest_solution(tmp_path):
+    _, solutions = scan()
+    file = GainsFile(save(tmp_path / "g.calh5", solutions))
+    for seconds, index in (-1000, 0), (0.9, 0), (1.1, 1), (2.5, 2), (1e6, 2), (None, 2):
+        wanted = solutions[index].gains
+        gains = file.nearest(seconds and EPOCH_NS + int(seconds * 1e9)).matched_to(
+            wanted.telescope, wanted.band
+        )
+        assert_array_equal(gains.values, wanted.values)
+        assert_array_equal(gains.flagged, wanted.flagged)
+
+
+def test_gains_of_a_bare_shape_are_kept_too(tmp_path, pyuvdata):
+    solutions = [solve_gains(point_source(random_gains(3, 5, seed))) for seed in range(2)]
+    path = save(tmp_path / "g.calh5", solutions)
+    gains, wanted = GainsFile(path).nearest(), solutions[1].gains
+    assert (gains.telescope, gains.band) == (wanted.telescope, wanted.band)
+    assert_array_equal(gains.values, wanted.values)
+    assert pyuvdata.UVCal.from_file(path).gain_array.shape == (5, 3, 2, 1)
+
+
+@pytest.mark.filterwarnings("ignore:.*(gain_scale|pol_convention)")
+@pytest.mark.parametrize("options", [{}, {"width_hz": -1e6}, {"polarizations": ("r", "l")}])
+def test_pyuvdata_calibrates_with_our_file_as_we_do(options, tmp_path, pyuvdata):
+    dumps, solutions = scan(**options)
+    with open_writer(tmp_path / "raw.uvh5") as raw, open_writer(tmp_path / "ours.uvh5") as calibrated:
+        for dump, solution in zip(dumps, solutions, strict=True):
+            raw.write(dump)
+            calibrated.write(apply_gains(dump, solution.gains))
+    theirs, ours = (pyuvdata.UVData.from_file(tmp_path / name) for name in ("raw.uvh5", "ours.uvh5"))
+    cal = pyuvdata.UVCal.from_file(save(tmp_path / "g.calh5", solutions))
+    assert_allclose(cal.telescope.get_enu_antpos(), dumps[0].telescope.positions_m, atol=1e-6)
+    pyuvdata.utils.uvcalibrate(theirs, cal)
+    assert_array_equal(theirs.flag_array, ours.flag_array)
+    assert 0 < ours.flag_array.mean() < 0.3
+    assert_allclose(theirs.data_array[~ours.flag_array], ours.data_array[~ours.flag_array], atol=1e-5)
+
+
+def test_a_file_by_pyuvdata_loads_in_any_order_and_convention(tmp_path, pyuvdata):
+    _, solutions = scan()
+    cal = pyuvdata.UVCal.from_file(save(tmp_path / "g.calh5", solutions))
+    cal.select(antenna_nums=[0, 1, 2, 3, 5])
+    cal.reorder_antennas("-number")
+    cal.reorder_jones("number")
+    cal.reorder_freqs(channel_order="-freq")
+    cal.gain_array, cal.gain_convention = 1 / cal.gain_array, "multiply"
+    cal.write_calh5(tmp_path / "theirs.calh5")
+    wanted = solutions[1].gains
+    gains = GainsFile(tmp_path / "theirs.calh5").nearest(EPOCH_NS + 15 * 10**8)
+    gains = gains.matched_to(wanted.telescope, wanted.band)
+    assert np.flatnonzero(gains.flagged.any(axis=0)).tolist() == [5, 8, 9]
+    assert_allclose(gains.values[~gains.flagged], wanted.values[~gains.flagged], rtol=1e-6)
+
+
+def test_a_retune_is_refused_and_earlier_solutions_are_kept(tmp_path):
+    _, (first, second, _) = scan()
+    retuned = replace(second, gains=replace(second.gains, band=second.gains.band.retuned(5e6)))
+    with pytest.raises(ValueError, match="one array and band"):
+        save(tmp_path / "g.calh5", [first, retuned])
+    assert [path.name for path in tmp_path.iterdir()] == ["g.calh5"]
+    assert_array_equal(GainsFile(tmp_path / "g.calh5").nearest().values, first.gains.values)
+
+
+def test_other_files_are_refused(tmp_path):
+    whole = save(tmp_path / "g.calh5", scan()[1]).read_bytes()
+    h5py.File(tmp_path / "other", "w").close()
+    for content in b"", b"antenna,gain\n", whole[: len(whole) // 2], (tmp_path / "other").read_bytes():
+        (tmp_path / "bad.calh5").write_bytes(content)
+        with pytest.raises(ValueError, match=r"bad\.calh5 is not a \.calh5 file of gains"):
+            GainsFile(tmp_path / "bad.calh5")
+    with pytest.raises(FileExistsError):
+        GainsWriter(tmp_path / "g.calh5")
+    with pytest.raises(ValueError, match="must end in"):
+        GainsWriter(tmp_path / "g.txt")
