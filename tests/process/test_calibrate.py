@@ -19,8 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xengine.model import Band, Flag, baseline_index, baseline_inputs, full_matrix
 from xengine.model.sky import Source
-from xengine.process import gain_sums, stefcal
-from xengine.process.calibrate import Calibrator, Gains, apply_gains, solve_gains
+from xengine.process.calibrate import Calibrator, Gains, apply_gains, solve_gains, stefcal, sums
 
 
 def test_autos_stay_real(device):
@@ -168,7 +167,7 @@ def test_short_baselines_are_left_out():
 @pytest.mark.parametrize("piece", [1, 2, 7, 100])
 @pytest.mark.parametrize("width", [1, 3, 0])
 def test_channel_intervals_in_pieces_of_any_size(width, piece, monkeypatch, device):
-    monkeypatch.setattr(gain_sums, "piece_length", lambda *_: piece)
+    monkeypatch.setattr(sums, "piece_length", lambda *_: piece)
     true = random_gains(11, 10)[np.arange(11) // (width or 11)]
     dump = sky_dump(true)
     lost = np.arange(11) % 3 == 1

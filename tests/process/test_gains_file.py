@@ -5,8 +5,7 @@ import pytest
 from calibration_cases import EPOCH_NS, SKY, point_source, random_gains, sky_dump
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xengine.process.calibrate import apply_gains, solve_gains
-from xengine.process.gains_file import GainsFile, GainsWriter
+from xengine.process.calibrate import GainsFile, GainsWriter, apply_gains, solve_gains
 from xengine.writers import open_writer
 
 h5py = pytest.importorskip("h5py")
@@ -72,6 +71,7 @@ def test_pyuvdata_calibrates_with_our_file_as_we_do(options, tmp_path, pyuvdata)
     assert_allclose(theirs.data_array[~ours.flag_array], ours.data_array[~ours.flag_array], atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Changing number of antennas")
 def test_a_file_by_pyuvdata_loads_in_any_order_and_convention(tmp_path, pyuvdata):
     _, solutions = scan()
     cal = pyuvdata.UVCal.from_file(save(tmp_path / "g.calh5", solutions))

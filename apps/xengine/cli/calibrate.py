@@ -6,6 +6,7 @@ Baselines whose gains are unknown are flagged.
 import argparse
 import logging
 
+from xengine.cli import _status
 from xengine.cli._dump_options import add_input_arguments, add_output_arguments, dump_sinks, dump_source
 from xengine.kernels.device import DEVICES
 
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--reference", metavar="ANTENNA", help="the antenna of zero phase (default: the first good one)")
     add("--min-snr", type=float, metavar="N", help="flag gains under N times their error (default: 2)")
     add_output_arguments(parser)
+    _status.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -63,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     flowgraph.connect(dump_source(args), calibrator)
     for sink in dump_sinks(args) or [stock.null_sink(ITEM_BYTES)]:
         flowgraph.connect(calibrator, sink)
-    blocks.run_flowgraph(flowgraph)
+    _status.supervise(flowgraph, args)
 
     counters = calibrator.counters()
     if not calibrator.dumps_out:

@@ -11,7 +11,7 @@ from xengine.model import Band, Telescope, Visibilities
 from xengine.model.gains import Gains, gains_from_message, gains_to_message
 from xengine.model.sky import Source, as_sources
 from xengine.process import calibrate
-from xengine.process.gains_file import GainsFile, GainsWriter
+from xengine.process.calibrate import GainsFile, GainsWriter
 
 FilePath = str | os.PathLike[str]
 

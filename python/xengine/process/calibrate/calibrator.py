@@ -13,11 +13,10 @@ from xengine.kernels.device import array_module, choose_device, to_host
 from xengine.model import Clock, Telescope, Visibilities
 from xengine.model.gains import Gains
 from xengine.model.sky import Source, centre_source, directions
-from xengine.process.apply_gains import apply_gains
-from xengine.process.gain_sums import GainSums
-from xengine.process.stefcal import Fit, stefcal
-
-__all__ = ["Calibrator", "Gains", "Solution", "apply_gains", "solve_gains"]
+from xengine.process.average import same_setup
+from xengine.process.calibrate.apply import apply_gains
+from xengine.process.calibrate.stefcal import Fit, stefcal
+from xengine.process.calibrate.sums import GainSums
 
 logger = logging.getLogger(__name__)
 
@@ -213,10 +212,8 @@ class _Interval:
     end_sample: int = 0
 
     def continues_with(self, dump: Visibilities) -> bool:
-        settings = "telescope", "band", "clock", "phase_centre"
-        same = all(getattr(dump, name) == getattr(self.first, name) for name in settings)
         # Dumps from other people's files may overlap a little, as their times are rounded.
-        return same and dump.first_sample + dump.samples > self.end_sample
+        return same_setup(self.first, dump) and dump.first_sample + dump.samples > self.end_sample
 
 
 def _antenna_index(telescope: Telescope, name: str | None) -> int:

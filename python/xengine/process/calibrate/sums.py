@@ -11,7 +11,7 @@ from xengine.model import Visibilities, baseline_index
 from xengine.model.astrometry import SPEED_OF_LIGHT
 from xengine.model.baselines import auto_baselines
 from xengine.model.sky import Source, brightness, directions, input_positions, leads_s
-from xengine.process.stefcal import Problems, power
+from xengine.process.calibrate.stefcal import Problems, power
 
 # An autocorrelation of few samples says little about an input's noise, so it is drawn toward the mean
 # of all inputs, which counts for this many samples.

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from xengine.model import Band, Site, Telescope
-from xengine.model.geodesy import ecef_to_enu, geodetic_to_ecef
+from xengine.writers.geometry import enu_axes
+from xengine.writers.rows import standard_feeds
 
 VERSION = 1
 # The diagonal Jones terms. Others, such as leakages, are not gains of one input.
@@ -19,10 +20,9 @@ def write_header(file: Any, telescope: Telescope, band: Band) -> None:
     """All but what grows with each solution. CalH5 demands a place and frequencies, known or not."""
     site, n_antennas = telescope.site or Site(0.0, 0.0), telescope.n_antennas
     positions = telescope.positions_m or [(float(index), 0.0, 0.0) for index in range(n_antennas)]
-    axes = ecef_to_enu(_site_ecef(site) + np.eye(3), site)
     tuned = band.first_channel_hz is not None and band.channel_width_hz is not None
     stored = band if tuned else Band(band.channels, 1.0 + band.channel_offset, 1.0)
-    feeds = _feeds(telescope.polarizations)
+    feeds = standard_feeds(telescope.polarizations)
     fields = {
         "version": "0.1",
         "history": f"Solved with StefCal by gr-xengine. {_STAND_INS}",
@@ -36,13 +36,14 @@ def write_header(file: Any, telescope: Telescope, band: Band) -> None:
         "antenna_names": np.char.encode(telescope.antennas, "utf-8"),
         "antenna_numbers": np.arange(n_antennas),
         "ant_array": np.arange(n_antennas),
-        "antenna_positions": np.array(positions) @ axes.T,
+        "antenna_positions": np.array(positions) @ enu_axes(site),
         "mount_type": np.full(n_antennas, b"other"),
         "Nfeeds": len(feeds),
-        "feed_array": np.tile(np.array(feeds, "S"), (n_antennas, 1)),
+        "feed_array": np.tile(np.array(list(feeds), "S"), (n_antennas, 1)),
         "feed_angle": np.tile([np.pi / 2 * (feed == "x") for feed in feeds], (n_antennas, 1)),
         "Njones": len(feeds),
         "jones_array": [number for feed in feeds for number, name in JONES_FEEDS.items() if name == feed],
+        "Ntimes": 0,
         "Nspws": 1,
         "spw_array": [0],
         "flex_spw_id_array": np.zeros(band.channels, int),
@@ -75,7 +76,7 @@ def read_header(file: Any) -> tuple[Telescope, Band]:
     if header["cal_type"].asstr()[()] != "gain" or header["wide_band"][()]:
         raise ValueError("it holds delays or wide-band gains, and not a gain for each channel")
     site = Site(*(float(header[name][()]) for name in ("latitude", "longitude", "altitude")))
-    positions = ecef_to_enu(_site_ecef(site) + header["antenna_positions"][()], site)
+    positions = header["antenna_positions"][()] @ enu_axes(site).T
     telescope = Telescope(
         tuple(header["antenna_names"].asstr("utf-8")[()]),
         tuple(JONES_FEEDS[number] for number in header["jones_array"][()] if number in JONES_FEEDS),
@@ -91,15 +92,6 @@ def read_header(file: Any) -> tuple[Telescope, Band]:
     return telescope if exact["has_positions"] else replace(telescope, positions_m=None), Band(
         **exact["band"]
     )
-
-
-def _site_ecef(site: Site) -> Any:
-    return geodetic_to_ecef(site.latitude_deg, site.longitude_deg, site.height_m)
-
-
-def _feeds(polarizations: tuple[str, ...]) -> list[str]:
-    names = [name.lower() for name in polarizations]
-    return names if set(names) <= {"x", "y"} or set(names) <= {"r", "l"} else ["x", "y"][: len(names)]
 
 
 def _band(frequencies_hz: Any, widths_hz: Any) -> Band:

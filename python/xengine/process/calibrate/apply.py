@@ -11,7 +11,7 @@ from xengine.kernels.device import array_module, choose_device, to_host
 from xengine.model import Flag, Visibilities, baseline_inputs
 from xengine.model.baselines import auto_baselines
 from xengine.model.gains import Gains
-from xengine.process.gain_sums import channels_of, piece_length
+from xengine.process.calibrate.sums import channels_of, piece_length
 
 
 def apply_gains(dump: Visibilities, gains: Gains, *, device: str = "cpu") -> Visibilities:
