@@ -1,14 +1,13 @@
 """NumPy's .npz, streamed in both directions. docs/visibility-files.md lists its members."""
 
 import io
-import json
 import math
 import struct
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,11 +16,11 @@ from numpy.lib import format as npy
 from numpy.typing import DTypeLike, NDArray
 
 from xengine.model import Visibilities
-from xengine.model.metadata import describe, restore
+from xengine.model.metadata import restore
 from xengine.model.visibilities import ARRAY_TYPES
-from xengine.net.wire import MAX_HEADER_BYTES
 from xengine.writers.compact import compact
-from xengine.writers.writer import Destination, Writer
+from xengine.writers.descriptions import Describer, read_descriptions
+from xengine.writers.output import Output
 
 VERSION = 1
 _COPY_BYTES = 2**20
@@ -39,73 +38,37 @@ def _bytes(values: NDArray[Any]) -> memoryview:
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
-class NpzWriter(Writer):
+class NpzOutput(Output):
     """``vis`` goes straight into the archive. The rest waits in nameless files until its shape is known."""
 
-    def __init__(self, path: Path, *, overwrite: bool) -> None:
-        self._destination = Destination(path, overwrite=overwrite)
-        self._files = ExitStack()
-        self._spools: dict[str, IO[bytes]] = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        self._description: dict[str, Any] = {}
-        self._dumps = 0
-        self._ended = False
+    def misfit(self, dump: Visibilities) -> str | None:
+        changed = self.dumps and dump.vis.shape != self._vis_shape
+        return "the number of channels or inputs changed" if changed else None
 
-    def write(self, dump: Visibilities) -> None:
-        if self._ended:
-            raise ValueError(f"{self._destination.path} is closed")
-        if self._dumps and dump.vis.shape != self._shapes["vis"]:
-            raise ValueError(
-                f"{self._destination.path} holds dumps of shape {self._shapes['vis']}, not {dump.vis.shape}"
-            )
-        with self._aborting_on_failure():
-            if not self._dumps:
-                self._begin(dump.vis.shape)
-            self._vis.write(_bytes(dump.vis))
-            self._spool_small_arrays(dump)
-            description = describe(dump) | {"shapes": {name: a.shape for name, a in dump.arrays().items()}}
-            changes = {key: v for key, v in description.items() if self._description.get(key, ...) != v}
-            self._spools["descriptions"].write(json.dumps(changes).encode() + b"\n")
-            self._spools["first_sample"].write(struct.pack("<q", dump.first_sample))
-            self._description = description
-            self._dumps += 1
-
-    def close(self) -> None:
-        if self._dumps and not self._ended:
-            with self._aborting_on_failure():
-                self._finish_vis()
-                self._add_spools()
-                self._files.close()
-            self._ended = True
-            self._destination.publish()
-        self._ended = True
-
-    def abort(self) -> None:
-        if not self._ended:
-            self._ended = True
-            with suppress(OSError):  # closing flushes, which fails again on a full disk
-                self._files.close()
-            self._destination.discard()
-
-    @contextmanager
-    def _aborting_on_failure(self) -> Iterator[None]:
-        try:
-            with self._destination.named_errors():
-                yield
-        except BaseException:
-            self.abort()
-            raise
-
-    def _begin(self, shape: tuple[int, ...]) -> None:
-        keep, draft = self._files.enter_context, self._destination.draft
-        self._file = keep(draft.open("x+b"))
+    def begin(self, first: Visibilities) -> None:
+        keep = self.resources.enter_context
+        self._file = keep(self.draft.open("x+b"))
         self._archive = keep(zipfile.ZipFile(self._file, "w"))
         self._vis = keep(self._archive.open("vis.npy", "w", force_zip64=True))
-        self._vis_start = self._file.tell()
-        self._vis.write(_header(ARRAY_TYPES["vis"], (0, *shape)))
-        self._shapes["vis"] = shape
-        for name in {*ARRAY_TYPES, "first_sample", "descriptions"} - {"vis"}:
-            self._spools[name] = keep(tempfile.TemporaryFile(dir=draft.parent))  # noqa: SIM115
+        self._vis_start, self._vis_shape = self._file.tell(), first.vis.shape
+        self._vis.write(_header(ARRAY_TYPES["vis"], (0, *self._vis_shape)))
+        self._describer = Describer()
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._spools: dict[str, IO[bytes]] = {
+            name: keep(tempfile.TemporaryFile(dir=self.draft.parent))  # noqa: SIM115
+            for name in {*ARRAY_TYPES, "first_sample", "descriptions"} - {"vis"}
+        }
+
+    def append(self, dump: Visibilities) -> None:
+        self._vis.write(_bytes(dump.vis))
+        self._spool_small_arrays(dump)
+        self._spools["descriptions"].write(self._describer.line(dump))
+        self._spools["first_sample"].write(struct.pack("<q", dump.first_sample))
+        self.size = self._file.tell() + sum(spool.tell() for spool in self._spools.values())
+
+    def finish(self) -> None:
+        self._finish_vis()
+        self._add_spools()
 
     def _spool_small_arrays(self, dump: Visibilities) -> None:
         for name in ARRAY_TYPES.keys() - {"vis"}:
@@ -123,7 +86,7 @@ class NpzWriter(Writer):
         self._vis.close()
         member, file = self._archive.getinfo("vis.npy"), self._file
         file.seek(self._vis_start)
-        file.write(_header(ARRAY_TYPES["vis"], (self._dumps, *self._shapes.pop("vis"))))
+        file.write(_header(ARRAY_TYPES["vis"], (self.dumps, *self._vis_shape)))
         file.seek(self._vis_start)
         member.CRC = 0
         while block := file.read(_COPY_BYTES):
@@ -135,8 +98,8 @@ class NpzWriter(Writer):
         self._archive.writestr("version.npy", _header("<i8", ()) + struct.pack("<q", VERSION))
         for name, shape in sorted(self._shapes.items()):
             spool, dtype = self._spools[name], ARRAY_TYPES[name]
-            with self._member(name, dtype, (self._dumps, *shape)) as member:
-                for _ in range(self._dumps):
+            with self._member(name, dtype, (self.dumps, *shape)) as member:
+                for _ in range(self.dumps):
                     values = _read_array(spool, dtype, _SHAPE.unpack(spool.read(_SHAPE.size)))
                     member.write(_bytes(np.broadcast_to(values, shape)))
         for name, dtype in ("first_sample", np.dtype("<i8")), ("descriptions", np.dtype("u1")):
@@ -181,10 +144,8 @@ def _read_archive(archive: zipfile.ZipFile) -> Iterator[Visibilities]:
         if name == "vis" or f"{name}.npy" in archive.namelist()
     }
     lines, _ = _open_member(archive, "descriptions", np.dtype("u1"))
-    description: dict[str, Any] = {}
     n_dumps, _, _ = members["vis"][1]
-    for _ in range(n_dumps):
-        description |= json.loads(lines.readline(MAX_HEADER_BYTES))
+    for description in read_descriptions(lines, n_dumps):
         stored = {name: _read_array(m, ARRAY_TYPES[name], shape[1:]) for name, (m, shape) in members.items()}
         arrays = {
             name: np.broadcast_to(stored[name][:rows, :columns], (rows, columns))
@@ -192,8 +153,6 @@ def _read_archive(archive: zipfile.ZipFile) -> Iterator[Visibilities]:
             if name in ARRAY_TYPES
         }
         yield restore(description, arrays)
-    if lines.read(1):
-        raise ValueError("it describes more dumps than it holds")
 
 
 def _open_member(

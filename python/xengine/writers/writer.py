@@ -1,35 +1,78 @@
-"""What every format's writer does, and how its output gets its name."""
+"""Dumps into one file, or into a numbered series of them."""
 
-import errno
+import glob
+import logging
+import math
 import os
-import secrets
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from xengine.model import Visibilities
+from xengine.model.clock import NS_PER_SECOND
+from xengine.writers.destination import Destination
+from xengine.writers.output import Output
+
+logger = logging.getLogger(__name__)
 
 
 class Writer:
-    """Takes dumps in order. It holds no file until the first one, so no dumps make no file.
+    """Made by `open_writer`. It creates no file before the first dump, so no dumps make no file.
 
-    As a context manager it closes, or after an exception aborts.
+    As a context manager it closes, or after an exception aborts. ``paths`` lists the files begun.
     """
 
+    def __init__(
+        self,
+        path: Path,
+        create: Callable[[Destination], Output],
+        *,
+        overwrite: bool,
+        rotate_bytes: int | None,
+        rotate_seconds: float | None,
+    ) -> None:
+        for unit, limit in ("size", rotate_bytes), ("time", rotate_seconds):
+            if limit is not None and not 0 < limit < math.inf:
+                raise ValueError(f"the {unit} after which to start a new file must be positive, not {limit}")
+        self.paths: list[Path] = []
+        self._path, self._create, self._overwrite = path, create, overwrite
+        self._rotate_bytes, self._rotate_seconds = rotate_bytes, rotate_seconds
+        self._rotates = bool(rotate_bytes or rotate_seconds)
+        self._earlier = self._numbered_files() if self._rotates else []
+        for planned in [self._numbered(0), *self._earlier] if self._rotates else [path]:
+            Destination(planned, overwrite=overwrite)
+        self._output: Output | None = None
+        self._number = self._start_ns = 0
+        self._closed = False
+
     def write(self, dump: Visibilities) -> None:
-        """Add a dump. One that the file cannot hold raises ValueError and changes nothing."""
-        raise NotImplementedError
+        """Add a dump. One that cannot follow the others in a file starts the next of the series."""
+        if self._closed:
+            raise ValueError(f"the writer of {self._path} is closed")
+        output = self._output
+        reason = output and output.misfit(dump)
+        if output is None or reason or self._is_full(output, dump):
+            output = self._begin_file(dump, reason)
+        try:
+            output.write(dump)
+        except BaseException:
+            self.abort()
+            raise
 
     def close(self) -> None:
         """Finish the output with the dumps written so far."""
-        raise NotImplementedError
+        output, self._output, self._closed = self._output, None, True
+        if output is not None:
+            output.close()
+            if left := [path for path in self._earlier if path not in self.paths]:
+                logger.warning("%d files of an earlier run are still there, from %s on", len(left), left[0])
 
     def abort(self) -> None:
-        """Drop whatever does not have the output's name yet."""
-        raise NotImplementedError
+        """Give up the file in progress. A UVH5 file keeps its dumps, and the other formats leave nothing."""
+        output, self._output, self._closed = self._output, None, True
+        if output is not None:
+            output.abort()
 
     def __enter__(self) -> Self:
         return self
@@ -40,47 +83,41 @@ class Writer:
         else:
             self.abort()
 
+    def _is_full(self, output: Output, dump: Visibilities) -> bool:
+        if self._rotate_bytes and output.size + output.size / output.dumps > self._rotate_bytes:
+            return True
+        if not self._rotate_seconds:
+            return False
+        middle_ns = _time_ns(dump, dump.first_sample + dump.samples // 2)
+        return not 0 <= middle_ns - self._start_ns < self._rotate_seconds * NS_PER_SECOND
 
-class Destination:
-    """An output's name, checked at once, and the draft beside it that takes the name when it is whole."""
+    def _begin_file(self, dump: Visibilities, reason: str | None) -> Output:
+        number = self._number + bool(self.paths)
+        while self.paths and not self._overwrite and os.path.lexists(self._numbered(number)):
+            number += 1
+        path = self._numbered(number) if number or self._rotates else self._path
+        output = self._create(Destination(path, overwrite=self._overwrite))
+        output.misfit(dump)
+        if self._rotate_seconds:
+            self._start_ns = _time_ns(dump, dump.first_sample)
+        previous, self._output = self._output, None
+        if previous is not None:
+            previous.close()
+        if reason:
+            logger.warning("%s, so the output goes on in %s", reason, path)
+        self._output, self._number = output, number
+        self.paths.append(path)
+        return output
 
-    def __init__(self, path: Path, *, overwrite: bool, table: bool = False) -> None:
-        self.path = path
-        self.draft = path.with_name(f"{path.name[:50]}.{secrets.token_hex(4)}.partial")
-        self._overwrite = overwrite
-        # Of all folders, only a Measurement Set may be replaced, and only by another.
-        if path.is_dir() and not (table and (path / "table.dat").exists()):
-            raise IsADirectoryError(errno.EISDIR, "is a folder", str(path))
-        if os.path.lexists(path) and not overwrite:
-            raise FileExistsError(errno.EEXIST, "already exists; use --overwrite to replace it", str(path))
-        if not path.parent.is_dir():
-            raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
-        with self.named_errors():
-            tempfile.TemporaryFile(dir=path.parent).close()
+    def _numbered(self, number: int) -> Path:
+        return self._path.with_stem(f"{self._path.stem}_{number:04d}")
 
-    @contextmanager
-    def named_errors(self) -> Iterator[None]:
-        """Make a full disk, say, name the output."""
-        try:
-            yield
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno else str(error)
-            raise OSError(error.errno, reason, str(self.path)) from error
-
-    def publish(self) -> None:
-        if os.path.lexists(self.path):
-            if not self._overwrite:
-                raise FileExistsError(f"{self.path} has appeared meanwhile, so the output is in {self.draft}")
-            if self.draft.is_dir():
-                _remove(self.path)
-        os.replace(self.draft, self.path)
-
-    def discard(self) -> None:
-        _remove(self.draft)
+    def _numbered_files(self) -> list[Path]:
+        return sorted(
+            self._path.parent.glob(f"{glob.escape(self._path.stem)}_{'[0-9]' * 4}{self._path.suffix}")
+        )
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _time_ns(dump: Visibilities, sample: int) -> int:
+    """Rotating by time needs the sample rate, but not the date."""
+    return replace(dump.clock, epoch_ns=dump.clock.epoch_ns or 0).time_ns(sample)
