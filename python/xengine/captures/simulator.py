@@ -217,11 +217,12 @@ class Simulator:
         return np.outer(10 ** (slope_db * across / 20), errors)
 
     def _choose_block_samples(self, values: int) -> int:
-        """A power of two, short enough that a moving source's phase can be held for it."""
+        """A power of two, short enough that a moving source's phase can be held for it to within 0.6°."""
         longest = min(max(_BLOCK_VALUES // values, 1), _LONGEST_BLOCK)
         if any(source.moves for source in self.sources):
             fastest = DelayModel(self.array.telescope, None, (0.0, 0.0))
-            longest = min(longest, fastest.steady_samples(self.clock, self.array.band) or longest)
+            if steady := fastest.steady_samples(self.clock, self.array.band):
+                longest = min(longest, max(steady // 8, 1))
         return 1 << (longest.bit_length() - 1)
 
     def _check_lags(self) -> None:

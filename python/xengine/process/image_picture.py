@@ -8,7 +8,7 @@ import numpy as np
 
 from xengine.model.clock import format_time
 from xengine.process.image_result import Image
-from xengine.writers.writer import Destination
+from xengine.writers.destination import Destination
 
 
 class PictureFile:
@@ -45,8 +45,10 @@ class PictureFile:
         self.save(figure)
 
 
-def draw_image(axes: Any, image: Image, **options: Any) -> Any:
-    """Draw as the sky is seen from below, with north up and east to the left. Options go to ``imshow``."""
+def draw_image(axes: Any, image: Image) -> Any:
+    """Draw as the sky is seen from below, with north up and east to the left."""
+    from matplotlib.patches import Circle
+
     half_pixel = (image.axis[1] - image.axis[0]) / 2
     low, high = image.axis[0] - half_pixel, image.axis[-1] + half_pixel
     drawn = axes.imshow(
@@ -55,8 +57,8 @@ def draw_image(axes: Any, image: Image, **options: Any) -> Any:
         extent=(low, high, low, high),
         cmap="inferno",
         interpolation="bilinear",
-        **options,
     )
+    drawn.set_clip_path(Circle((0, 0), 1 - 2 * half_pixel, transform=axes.transData))  # a smooth horizon
     axes.set(xlim=(high, low), xlabel="l (east is left)", ylabel="m (north is up)")
     axes.locator_params(nbins=5)
     return drawn
