@@ -166,16 +166,19 @@ def _display(
         return _paced(every_seconds, lambda: logger.info("%s", status_line(pipeline.totals())))
 
     from tqdm import tqdm
-    from tqdm.contrib.logging import logging_redirect_tqdm
 
     form = (
         "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}" if total_samples else "{elapsed}{postfix}"
     )
     bar = stack.enter_context(tqdm(total=total_samples, bar_format=form, dynamic_ncols=True, leave=False))
-    ours = logging.getLogger("xengine")
-    filters = [each for handler in ours.handlers for each in handler.filters]
-    stack.enter_context(logging_redirect_tqdm([ours]))
-    ours.handlers[-1].filters = filters
+
+    def make_room(record: logging.LogRecord) -> bool:
+        bar.clear()
+        return True
+
+    for handler in logging.getLogger("xengine").handlers:
+        handler.addFilter(make_room)
+        stack.callback(handler.removeFilter, make_room)
 
     def draw() -> None:
         totals = pipeline.totals()

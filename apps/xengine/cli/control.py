@@ -17,12 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ENDPOINT",
         help="the pipeline's --control; or several with commas between, which are all checked first",
     )
-    parser.add_argument(
+    changes = parser.add_argument(
         "changes",
-        nargs="*",
+        nargs="+",
+        default=[],
         metavar="NAME=VALUE",
         help="VALUE is JSON, @FILE for a file of JSON, or else text: 'mask_inputs=[3,7]'",
     )
+    changes.required = False  # with nargs="*", argparse would take none that follow a flag
     parser.add_argument(
         "--check", action="store_true", help="ask whether it would be taken, changing nothing"
     )

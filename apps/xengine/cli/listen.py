@@ -84,7 +84,8 @@ def _describe(dump: "Visibilities") -> str:
 
     timed = dump.clock.epoch_ns is not None and dump.clock.sample_rate_hz is not None
     when = f"{format_time(dump.clock.time_ns(dump.first_sample))}  " if timed else ""
+    shape = f"{dump.telescope.n_inputs} inputs x {dump.band.channels} channels"
     return (
-        f"{when}sample {dump.first_sample}  {dump.telescope.n_inputs} inputs x {dump.band.channels} channels  "
+        f"{when}sample {dump.first_sample}  {shape}  "
         f"{dump.counts.mean() / dump.full_count:.1%} of samples  {(dump.flags != 0).mean():.1%} flagged"
     )

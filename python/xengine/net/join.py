@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.model import Band, Flag, Visibilities
-from xengine.model.visibilities import ARRAY_TYPES
 from xengine.net.subscription import start_of
 from xengine.net.tally import Tally
 
@@ -23,11 +22,11 @@ def join_channels(parts: Sequence[Visibilities], first_channel: int, channels: i
     """One dump of ``channels`` from ``first_channel`` on. What no part covers is flagged."""
     model = parts[0]
     arrays: dict[str, Any] = {}
-    for name, dtype in ARRAY_TYPES.items():
+    for name in model.arrays():
         pieces: list[NDArray[Any]] = [getattr(part, name) for part in parts]
         if any(piece is None for piece in pieces):
             continue
-        arrays[name] = joined = np.zeros((channels, max(piece.shape[1] for piece in pieces)), dtype)
+        arrays[name] = joined = np.zeros((channels, max(piece.shape[1] for piece in pieces)), pieces[0].dtype)
         if name == "flags":
             joined[:] = Flag.NO_DATA
         for part, piece in zip(parts, pieces, strict=True):
@@ -100,7 +99,7 @@ class Joiner:
         if previous is None or (previous.band, previous.telescope) != (dump.band, dump.telescope):
             self._check_fit()
         # A range that is only just behind is waited for again, or it would never catch up.
-        each.absent &= behind and not each.rewound and start < self._joined[0][1]
+        each.absent &= behind and start < self._joined[0][1]
         if behind and not each.rewound:
             self._discard(each)
 
@@ -112,12 +111,14 @@ class Joiner:
         if any(not each.rewound for each in held):
             for each in held:
                 if each.rewound:
+                    each.absent = True
                     self._discard(each)
         if not self._is_due(now):
             return None
         if all(each.rewound for each in held):  # time itself has stepped back
             self._joined.clear()
             for each in self._ranges:
+                each.absent &= not each.held
                 each.rewound = False
         return self._join(now)
 

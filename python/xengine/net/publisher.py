@@ -9,7 +9,6 @@ from typing import Any, Self
 import zmq
 
 from xengine.model import Visibilities
-from xengine.model.visibilities import ARRAY_TYPES
 from xengine.net import wire
 from xengine.net.curve import Folder
 from xengine.net.sockets import Server
@@ -20,7 +19,7 @@ logger = logging.getLogger(__name__)
 TOPIC = b"xengine"
 QUEUE_BYTES = 2**28
 CLOSE_SECONDS = 2.0
-_LINGER_SECONDS = {"replay": 20.0, "live": CLOSE_SECONDS}
+_LINGER_SECONDS = {"replay": 20.0, "live": 5.0}
 # Replay has back-pressure, so a long queue would only leave more to deliver after the end.
 _MOST_QUEUED = {"replay": 32, "live": 4096}
 _WAIT_SECONDS = 0.05
@@ -28,8 +27,7 @@ _WAIT_SECONDS = 0.05
 
 def dumps_within(budget_bytes: int, dump: Visibilities) -> int:
     """How many such dumps fit a budget even with a count and a flag for each value; at least two."""
-    per_value = sum(ARRAY_TYPES[name].itemsize for name in ("vis", "counts", "flags"))
-    per_input = sum(ARRAY_TYPES[name].itemsize for name in ("clipped", "fourth_moment"))
+    per_value, per_input = 8 + 8 + 2, 8 + 4  # vis, counts and flags; clipped and fourth_moment
     header = 1024 + 128 * dump.telescope.n_inputs
     size = header + dump.vis.size * per_value + dump.band.channels * dump.telescope.n_inputs * per_input
     return max(budget_bytes // size, 2)
@@ -42,7 +40,7 @@ class Publisher:
         counts and logs what does not fit the queue.
     subscribers: how many subscribers replay waits for before the first dump.
     queue_bytes: the most that is queued for a subscriber, though two dumps always fit.
-    linger_seconds: how long `end` waits for subscribers to leave; 20 for replay and 2 for live.
+    linger_seconds: how long `end` waits for subscribers to leave; 20 for replay and 5 for live.
     keys: a folder of CURVE keys, to encrypt and to admit only known clients.
 
     A ``with`` block that is left without an exception ends the run.

@@ -1,5 +1,6 @@
 """Endpoints, and ZeroMQ sockets that fail with a cause and give their port back when closed."""
 
+import errno
 import ipaddress
 import re
 import socket as system
@@ -11,6 +12,7 @@ from zmq.utils.monitor import recv_monitor_message
 
 from xengine.net import curve
 
+Options = Mapping[zmq.SocketOption, int]
 LOOPBACK = "127.0.0.1"
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 # A host that vanishes sends no FIN. ZeroMQ's own heartbeats would also drop a reader that is only slow.
@@ -60,7 +62,7 @@ def is_local(endpoint: str) -> bool:
 class _Socket:
     """Has a context to itself, because only ending a context waits until its port is free."""
 
-    def __init__(self, kind: int, endpoint: str | int, options: Mapping[int, int]) -> None:
+    def __init__(self, kind: int, endpoint: str | int, options: Options) -> None:
         self.endpoint = full_endpoint(endpoint)
         self._authenticator: zmq.auth.Authenticator | None = None
         self.socket = zmq.Context().socket(kind)
@@ -80,9 +82,7 @@ class _Socket:
 class Server(_Socket):
     """A bound socket. ``endpoint`` has the port that was chosen, where it was given as ``*``."""
 
-    def __init__(
-        self, kind: int, endpoint: str | int, keys: curve.Folder | None, options: Mapping[int, int]
-    ) -> None:
+    def __init__(self, kind: int, endpoint: str | int, keys: curve.Folder | None, options: Options) -> None:
         super().__init__(kind, endpoint, options)
         try:
             if keys:
@@ -98,8 +98,10 @@ class Server(_Socket):
         try:
             self.socket.bind(self.endpoint)
         except zmq.ZMQError as error:
-            hint = " (give an IP address or interface of this machine)" * (error.errno == zmq.ENODEV)
-            raise OSError(f"cannot listen on {self.endpoint}: {zmq.strerror(error.errno)}{hint}") from None
+            hint = " (give an IP address or interface of this machine)" * (error.errno == errno.ENODEV)
+            raise OSError(
+                f"cannot listen on {self.endpoint}: {zmq.strerror(error.errno or 0)}{hint}"
+            ) from None
         self.endpoint = self.socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
 
@@ -111,15 +113,13 @@ def _why_path_is_taken(path: Path) -> str | None:
         return "the path exists and is not a socket"
     with system.socket(system.AF_UNIX) as probe:
         probe.setblocking(False)
-        return None if probe.connect_ex(str(path)) == zmq.ECONNREFUSED else "Address already in use"
+        return None if probe.connect_ex(str(path)) == errno.ECONNREFUSED else "Address already in use"
 
 
 class Client(_Socket):
     """A socket that connects, and connects again whenever it has to."""
 
-    def __init__(
-        self, kind: int, endpoint: str | int, keys: curve.Folder | None, options: Mapping[int, int]
-    ) -> None:
+    def __init__(self, kind: int, endpoint: str | int, keys: curve.Folder | None, options: Options) -> None:
         super().__init__(kind, endpoint, options)
         self._connected = False
         self._failed_handshakes = 0
@@ -165,4 +165,4 @@ class Client(_Socket):
         try:
             self.socket.connect(self.endpoint)
         except zmq.ZMQError as error:
-            raise OSError(f"cannot connect to {self.endpoint}: {zmq.strerror(error.errno)}") from None
+            raise OSError(f"cannot connect to {self.endpoint}: {zmq.strerror(error.errno or 0)}") from None

@@ -74,7 +74,9 @@ class Subscriber:
             if waited >= wait_seconds:
                 self._waited += waited
                 return None
-            if sockets := [(each.socket, zmq.POLLIN) for _, each in self._to_read()]:
+            awaited = [each for _, each in self._to_read()]
+            if awaited and not any(each.has_dump for each in awaited):
+                sockets = [(each.socket, zmq.POLLIN) for each in awaited]
                 zmq.zmq_poll(sockets, math.ceil(1000 * min(wait_seconds - waited, _WAIT_SECONDS)))
         self._waited = 0.0
         return dump
@@ -108,6 +110,6 @@ class Subscriber:
                 return dump
             if dump is not None:
                 self._joiner.add(index, dump)
-            elif subscription.ended:
+            if subscription.ended:
                 self._joiner.end(index)
         return self._joiner.pop(time.monotonic()) if self._joiner else None

@@ -1,6 +1,8 @@
 """The connection to one publisher, and the account of every dump that did not arrive."""
 
 import logging
+from collections import deque
+from collections.abc import Sequence
 
 import zmq
 
@@ -13,7 +15,9 @@ from xengine.net.tally import Tally
 
 logger = logging.getLogger(__name__)
 
-_MOST_QUEUED = 1000
+_MOST_QUEUED = 256
+# ZeroMQ counts messages, not bytes, and a full queue jams if its limit changes. So its own stays short.
+_SOCKET_QUEUE = 4
 
 
 def start_of(dump: Visibilities) -> int:
@@ -26,11 +30,12 @@ class Subscription:
     """With ``follow``, the end of a run is not the end: the next run on the endpoint is read too."""
 
     def __init__(self, endpoint: str, keys: Folder | None, follow: bool) -> None:
-        self._client = Client(zmq.SUB, endpoint, keys, {zmq.RCVHWM: 2})
+        self._client = Client(zmq.SUB, endpoint, keys, {zmq.RCVHWM: _SOCKET_QUEUE})
         self.socket = self._client.socket
         self.socket.subscribe(b"")
         self.endpoint = self._client.endpoint
-        self.ended = False
+        self._dumps: deque[Visibilities] = deque()
+        self._most_dumps = 1
         self._follow = follow
         self._connected = False
         self._run: str | None = None
@@ -43,6 +48,14 @@ class Subscription:
         self._lost = Tally(logger, f"dumps lost from {self.endpoint}")
         self._skipped = Tally(logger, f"messages skipped from {self.endpoint}")
 
+    @property
+    def has_dump(self) -> bool:
+        return bool(self._dumps)
+
+    @property
+    def ended(self) -> bool:
+        return self.socket.closed and not self._dumps
+
     def counters(self) -> dict[str, int]:
         return {
             "dumps_received": self._received,
@@ -53,31 +66,38 @@ class Subscription:
         }
 
     def read(self) -> Visibilities | None:
-        """Take one message if there is one, without waiting, and return its dump if it has one."""
-        try:
-            frames = self.socket.recv_multipart(zmq.DONTWAIT, copy=False)
-        except zmq.Again:
-            self._watch_connection()
-            return None
-        try:
-            message = wire.decode([frame.buffer for frame in frames[1:]])
-        except ValueError as error:
-            self._skipped.add(str(error))
-            return None
-        self._account_for(message)
-        if message.dump is None:
-            self._leave_run()
-            return None
-        if self._last is None:
-            self.socket.rcvhwm = min(dumps_within(QUEUE_BYTES, message.dump), _MOST_QUEUED)
-        self._last = message.dump
-        self._received += 1
-        return message.dump
+        """The next dump if it has come, without waiting."""
+        # Reading ahead lets a publisher finish even when the dumps are used slowly.
+        for _ in range(_SOCKET_QUEUE):
+            if self.socket.closed or len(self._dumps) >= self._most_dumps:
+                break
+            try:
+                self._take(self.socket.recv_multipart(zmq.DONTWAIT, copy=False))
+            except zmq.Again:
+                if not self._dumps:
+                    self._watch_connection()
+                break
+        self._received += bool(self._dumps)
+        return self._dumps.popleft() if self._dumps else None
 
     def close(self) -> None:
         self._lost.flush()
         self._skipped.flush()
         self._client.close()
+
+    def _take(self, frames: Sequence[zmq.Frame]) -> None:
+        try:
+            message = wire.decode([frame.buffer for frame in frames[1:]])
+        except ValueError as error:
+            self._skipped.add(str(error))
+            return
+        self._account_for(message)
+        if message.dump is None:
+            self._leave_run()
+            return
+        self._last = message.dump
+        self._dumps.append(message.dump)
+        self._most_dumps = min(dumps_within(QUEUE_BYTES, message.dump), _MOST_QUEUED)
 
     def _account_for(self, message: wire.Message) -> None:
         if self._run is None:
@@ -110,7 +130,6 @@ class Subscription:
     def _leave_run(self) -> None:
         """Unsubscribing tells the publisher that all has arrived."""
         if not self._follow:
-            self.ended = True
             self.close()
         elif not self._run_is_over:
             self.socket.unsubscribe(b"")
