@@ -44,7 +44,9 @@ def scene(seed, *, times=32, channels=256, inputs=8, count=10_000, sources=(0.5,
     t, f = np.arange(times)[:, None, None], np.linspace(0, 1, channels)[:, None]
     sky = np.zeros((times, channels, inputs, inputs), complex) + np.eye(inputs)
     for flux in sources:
-        turns = rng.random(inputs) + rng.normal(0, channels / 100, inputs) * f + rng.normal(0, 0.005, inputs) * t
+        turns = (
+            rng.random(inputs) + rng.normal(0, channels / 100, inputs) * f + rng.normal(0, 0.005, inputs) * t
+        )
         wave = np.exp(2j * np.pi * turns)
         sky += flux * wave[..., :, None] * wave[..., None, :].conj()
     white = rng.standard_normal((*sky.shape, 2)).view(complex)[..., 0]

@@ -6,6 +6,7 @@ Flags already set are kept. Without averaging, no visibility changes.
 import argparse
 import inspect
 
+from xengine.cli import _status
 from xengine.cli._dump_options import add_input_arguments, add_output_arguments, dump_sinks, dump_source
 from xengine.kernels.device import DEVICES, choose_device
 from xengine.process import Flagger
@@ -47,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--average-dumps", type=int, default=1, metavar="N", help="average N dumps")
     group.add_argument("--average-channels", type=int, default=1, metavar="N", help="average N channels")
     parser.add_argument("--device", choices=DEVICES, default="auto", help="where to compute (default: auto)")
+    _status.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -66,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
     flowgraph.connect(*chain)
     for sink in dump_sinks(args, flags_only=not averaging):
         flowgraph.connect(chain[-1], sink)
-    blocks.run_flowgraph(flowgraph)
+    _status.supervise(flowgraph, args)
     dumps = f"{flagger.dumps_out} dump{'s' * (flagger.dumps_out != 1)}"
     print(f"{flagger.counters()['flag_occupancy']:.2%} of the visibilities in {dumps} are flagged")
 

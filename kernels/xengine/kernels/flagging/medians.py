@@ -9,19 +9,20 @@ from xengine.kernels.device import module_of
 
 def median(planes: Iterable[Any]) -> Any:
     """The elementwise median of arrays of one shape; NaN where they all are."""
-    ranked = list(planes)
+    ranked = [plane.copy() for plane in planes]
     xp = module_of(ranked[0])
+    spare = xp.empty_like(ranked[0])
     for low, high in _sorting_network(len(ranked)):
         # fmin drops a NaN and maximum keeps it, so NaNs sort last.
-        ranked[low], ranked[high] = xp.fmin(ranked[low], ranked[high]), xp.maximum(ranked[low], ranked[high])
-    # The lower middle of n values is the highest rank k with 2k < n, that is, whose rank 2k is not NaN.
-    lower = upper = ranked[0]
-    for rank in range(1, len(ranked)):
-        if rank % 2:
-            upper = xp.fmax(upper, xp.minimum(ranked[(rank + 1) // 2], ranked[rank]))
-        else:
-            lower = xp.fmax(lower, xp.minimum(ranked[rank // 2], ranked[rank]))
-    return 0.5 * (lower + upper)
+        xp.fmin(ranked[low], ranked[high], out=spare)
+        xp.maximum(ranked[low], ranked[high], out=ranked[high])
+        ranked[low], spare = spare, ranked[low]
+    # The middles of n values have the ranks (n - 1) // 2 and n // 2, and rank n - 1 is the last before NaN.
+    middles = ranked[0], ranked[0].copy()
+    for last in range(1, len(ranked)):
+        xp.minimum(ranked[(last + 1) // 2], ranked[last], out=spare)
+        xp.fmax(middles[last % 2], spare, out=middles[last % 2])
+    return 0.5 * (middles[0] + middles[1])
 
 
 def running_median(values: Any, reach: int) -> Any:
@@ -45,7 +46,7 @@ def block_medians(values: Any, size: int) -> Any:
     """The median of each ``size`` places along the first axis. The last block may be short."""
     xp = module_of(values)
     padded = _padded(values, 0, -len(values) % size, xp.nan)
-    return median(xp.ascontiguousarray(padded[start::size]) for start in range(size))
+    return median(padded[start::size] for start in range(size))
 
 
 def _neighbours(values: Any, reach: int, beyond: float = float("nan")) -> list[Any]:

@@ -88,7 +88,7 @@ class Flagger:
 
     @property
     def occupancy(self) -> float:
-        """The share of the visibilities given out so far that carry any flag."""
+        """The flagged share of the visibilities given out so far, leaving out those with no data."""
         return self._flagged / max(self._seen, 1)
 
     def check_masks(self, **masks: Any) -> None:
@@ -114,7 +114,7 @@ class Flagger:
         self._held.append(_Held(dump, flags))
         window = self._window_for(dump)
         if self._threshold:
-            if flags.any():
+            if _any(flags):
                 amplitudes = xp.where(flags == 0, amplitudes, xp.float32("nan"))
             self._amplitudes.append(amplitudes)
             self._counts.append(xp.maximum(counts.astype(xp.float32), 1))
@@ -148,8 +148,10 @@ class Flagger:
             found = find_interference(self._amplitudes, self._counts, self._threshold)[-len(held) :]
             flags = [_with_cause(old, found[time], Flag.INTERFERENCE) for time, old in enumerate(flags)]
         for entry, new in zip(held, flags, strict=True):
-            self._seen += entry.dump.vis.size
-            self._flagged += int(self._xp.count_nonzero(new)) * (entry.dump.vis.size // new.size)
+            repeats = entry.dump.vis.size // new.size
+            absent = _count(new & np.uint16(Flag.NO_DATA))
+            self._seen += repeats * (new.size - absent)
+            self._flagged += repeats * (_count(new) - absent)
         return [replace(entry.dump, flags=to_host(new)) for entry, new in zip(held, flags, strict=True)]
 
     def _flags_of_one(self, dump: Visibilities, amplitudes: Any, counts: Any) -> Any:
@@ -166,23 +168,21 @@ class Flagger:
             flags, (counts > 0) & (counts < self._min_valid * dump.full_count), Flag.LOW_COUNT
         )
         flags = _with_cause(flags, xp.asarray(masked_channels[:, None]), Flag.MASKED)
-        per_input = self._input_flags(dump, masked_channels)
+        per_input = self._input_flags(dump, amplitudes, masked_channels)
         if per_input.any():
             per_input = xp.asarray(per_input[:1] if (per_input == per_input[0]).all() else per_input)
             i, j = map(xp.asarray, baseline_inputs(dump.telescope.n_inputs))
             flags = flags | per_input.take(i, axis=1) | per_input.take(j, axis=1)
         return flags
 
-    def _input_flags(self, dump: Visibilities, masked_channels: NDArray[np.bool_]) -> NDArray[np.uint16]:
+    def _input_flags(self, dump: Visibilities, amplitudes: Any, masked_channels: NDArray[np.bool_]) -> Any:
         """Flags ``[channel, input]``."""
         autos = auto_baselines(dump.telescope.n_inputs)
-        power = dump.vis[:, autos].real
-        counts = np.where(np.isfinite(power), np.broadcast_to(dump.counts, dump.vis.shape)[:, autos], 0)
-        counts = np.maximum(counts, 0)
+        power = to_host(amplitudes.take(self._xp.asarray(autos), axis=1))
+        counts, incoming = (x if x.shape[1] == 1 else x[:, autos] for x in (dump.counts, dump.flags))
+        counts = np.maximum(counts, 0).astype(np.float32)
         masked = self._masks.masked_inputs(dump.telescope)
-        usable = (
-            (np.broadcast_to(dump.flags, dump.vis.shape)[:, autos] == 0) & ~masked_channels[:, None] & ~masked
-        )
+        usable = np.isfinite(power) & (incoming == 0) & ~masked_channels[:, None] & ~masked
         dead, hot = inputs.dead_and_hot(power, counts * usable, self._dead_below, self._hot_above)
         causes = {Flag.MASKED: masked, Flag.DEAD: dead, Flag.HOT: hot}
         if dump.clipped is not None:
@@ -207,8 +207,17 @@ class Flagger:
             logger.warning("%s", message)
 
 
+# These reduce in two steps, since CuPy may give a reduction to one value only one block of threads.
+def _any(values: Any) -> bool:
+    return bool(values.any(axis=1).any())
+
+
+def _count(flags: Any) -> int:
+    return int((flags != 0).sum(axis=1, dtype=np.int32).sum())
+
+
 def _with_cause(flags: Any, where: Any, cause: Flag) -> Any:
-    return flags | where.astype(np.uint16) * np.uint16(cause) if where.any() else flags
+    return flags | where.astype(np.uint16) * np.uint16(cause) if _any(where) else flags
 
 
 def _checked(name: str, value: float, most: float = math.inf) -> float:

@@ -1,6 +1,6 @@
 """Faults of single inputs, found from their powers, clip counts and fourth moments.
 
-Arrays here are ``[channel, input]`` on the host, and so are small beside a dump.
+Arrays here are ``[channel, input]``, or broadcast to that, and are small enough to stay on the host.
 """
 
 from typing import Any
@@ -15,8 +15,11 @@ _MIN_KURTOSIS_SAMPLES = 32
 _MIN_KURTOSIS_POWER = 2.0
 # Requantising moves the kurtosis of clean noise by up to this factor, however long the dump.
 _KURTOSIS_TOLERANCE = 1.2
+_ROUNDING = 1e-3
 # Interference in this share of the channels does not count toward an input's power.
 _TRIMMED_SHARE = 0.1
+# What is usual across the band is judged from about this many channels.
+_ENOUGH_CHANNELS = 256
 
 
 def dead_and_hot(
@@ -27,14 +30,19 @@ def dead_and_hot(
     heard = (present & (power != 0)).any(axis=0)
     dead = present.any(axis=0) & ~heard & (dead_below > 0)
     hot = np.zeros_like(dead)
-    judged = heard & (counts.sum(axis=0) >= _MIN_POWER_SAMPLES)
+    power, counts, present = map(_thinned, (power, counts, present))
+    judged = (present & (power != 0)).any(axis=0) & (counts.sum(axis=0) >= _MIN_POWER_SAMPLES)
     if judged.sum() >= 3:  # of two inputs that differ, either may be the faulty one
-        level = _levels(np.abs(power[:, judged]), present[:, judged])
+        level = _levels(power[:, judged], present[:, judged])
         dead[judged] = level < dead_below * np.median(level)
         # The upper quartile, so that the working inputs of a mostly unplugged array are not hot.
         usual = np.quantile(level, 0.75, method="lower")
         hot[judged] = (level > hot_above * usual) & (hot_above * usual > 0)
     return dead, hot
+
+
+def _thinned(values: NDArray[Any]) -> NDArray[Any]:
+    return values[:: max(1, len(values) // _ENOUGH_CHANNELS)]
 
 
 def _levels(power: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any]:
@@ -57,11 +65,11 @@ def non_gaussian(
 ) -> NDArray[np.bool_]:
     """Where the spectral kurtosis, 1 for noise, is high (pulses) or low (carriers)."""
     judged = (counts >= _MIN_KURTOSIS_SAMPLES) & (power >= _MIN_KURTOSIS_POWER)
-    n = np.maximum(counts, _MIN_KURTOSIS_SAMPLES).astype(float)
+    n = np.maximum(counts, _MIN_KURTOSIS_SAMPLES)
     kurtosis = np.where(judged, (n + 1) / (n - 1) * (fourth_moment / np.where(judged, power, 1) ** 2 - 1), 1)
-    sigma = 2 * n / np.sqrt((n - 1) * (n + 2) * (n + 3))
+    sigma = 2 / np.sqrt(n + 4)
     # The estimator is skewed, and its logarithm much less so.
     factor = np.maximum(np.exp(threshold * sigma), _KURTOSIS_TOLERANCE)
     # Samples of 1 or 2 bits have a low kurtosis in every channel, as a carrier has in one.
-    usual = np.minimum(np.median(kurtosis, axis=0), 1)
-    return judged & ((kurtosis > factor) | (kurtosis < usual / factor - 1e-3))
+    usual = np.minimum(np.median(_thinned(kurtosis), axis=0), 1)
+    return judged & ((kurtosis > factor) | (kurtosis < usual / factor - _ROUNDING))

@@ -10,9 +10,9 @@ from xengine.kernels.flagging.scores import scores
 from xengine.kernels.flagging.sum_threshold import dilate, sum_threshold
 from xengine.model.baselines import auto_baselines, baseline_inputs, input_count
 
-# Values searched at a time: few enough for the CPU's cache, and enough to hide the GPU's launches.
-_CPU_TILE = 2**18
-_GPU_TILE = 2**26
+# Values of each dump searched at a time: few for the CPU's cache, and many to hide the GPU's launches.
+_CPU_TILE = 2**15
+_GPU_TILE = 2**23
 # A baseline votes against a time and channel at this share of the threshold, and this share must agree.
 _VOTE_LEVEL = 0.6
 _QUORUM = 0.3
@@ -27,21 +27,28 @@ def find_interference(amplitudes: Sequence[Any], counts: Sequence[Any], threshol
     """
     xp = module_of(amplitudes[0])
     times, (channels, baselines) = len(amplitudes), amplitudes[0].shape
-    width = min(baselines, max(1, (_CPU_TILE if xp is np else _GPU_TILE) // (times * channels)))
+    if times == 2:  # of two values, neither is the outlier
+        return xp.concatenate(
+            [find_interference([a], [n], threshold) for a, n in zip(amplitudes, counts, strict=True)]
+        )
+    width = min(baselines, max(1, (_CPU_TILE if xp is np else _GPU_TILE) // channels // -(-times // 16)))
     found = xp.empty((times, channels, baselines), bool)
-    polls = [_Poll(xp, (length, channels, width)) for length in (times, 1)]
+    polls = [_Poll(xp, (length, channels, width)) for length in (times, 1, 1)]
     for start in range(0, baselines, width):
         tile = slice(start, start + width)
         with np.errstate(all="ignore"):
-            both = scores(_stack(amplitudes, tile), _stack(counts, tile))
-        for poll, score in zip(polls, both, strict=True):
+            scored = scores(_stack(amplitudes, tile), _stack(counts, tile))
+        for poll, score in zip(polls, scored, strict=True):
             poll.add(score, _VOTE_LEVEL * threshold)
-        transient, steady = (dilate(sum_threshold(_finite(score), threshold)) for score in both)
-        found[:, :, tile] = transient | steady
+        transient, narrow = (sum_threshold(_finite(score), threshold) for score in scored[:2])
+        found[:, :, tile] = _merged(transient, narrow, scored.wide > threshold)
     _join_autos(found)
-    for poll in polls:
-        found |= dilate(poll.carried())
+    found |= _merged(*(poll.carried() for poll in polls))
     return found
+
+
+def _merged(transient: Any, narrow: Any, wide: Any) -> Any:
+    return dilate(transient) | dilate(narrow | wide)
 
 
 class _Poll:
