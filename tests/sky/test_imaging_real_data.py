@@ -16,6 +16,12 @@ LWA_SUN = 0.393, -0.141
 LWA_TIME = "2024-06-27T17:32:26.999975"
 
 
+def miss(name, found, true):
+    distance = np.hypot(*np.subtract(found, true))
+    print(f"{name} is {distance:.4f} from its place")
+    return distance
+
+
 def printed_numbers(text, *names):
     return [float(re.search(rf"\b{name} (?:= )?([-+.\d]+)", text)[1]) for name in names]
 
@@ -29,7 +35,7 @@ def test_commands_find_the_sun_in_the_lwa_capture(shared_data, tmp_path, timed):
     assert result.returncode == 0, result.stderr
     result = xengine("image", vis, "--out", png)
     assert result.returncode == 0, result.stderr
-    assert np.hypot(*np.subtract(printed_numbers(result.stdout, "l", "m"), LWA_SUN)) < 0.02
+    assert miss("the Sun", printed_numbers(result.stdout, "l", "m"), LWA_SUN) < 0.02
     assert png.read_bytes().startswith(b"\x89PNG")
     if timed:
         assert printed_numbers(result.stdout, "RA", "Dec") == pytest.approx([96.76, 23.29], abs=1)
@@ -64,5 +70,5 @@ def test_lofar_shows_three_sources_with_the_observatory_gains(shared_data, devic
     )
     peaks = make_image(dump, device=device).peaks(3)
     for peak, name, height in zip(peaks, ["CasA", "CygA", "Sun"], [1, 0.74, 0.52], strict=True):
-        assert np.hypot(*np.subtract((peak.l, peak.m), station["sources_l_m_az_el"][name][:2])) < 0.02
+        assert miss(name, (peak.l, peak.m), station["sources_l_m_az_el"][name][:2]) < 0.02
         assert peak.value / peaks[0].value == pytest.approx(height, abs=0.05)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import oracle
+from harness import gather
+from xengine import blocks
 from xengine.captures.simulator import Interference, Simulator
 from xengine.model import Array, Band, Site, Telescope, full_matrix
 from xengine.model.sky import Source
@@ -81,6 +83,20 @@ def test_visibilities_are_the_true_gains_times_the_sky():
     assert (np.abs(measured - outer * (coherence + np.eye(8))) <= 0.12 * np.abs(outer)).all()
     assert not simulator.gains[:, 3].any()
     assert 20 * np.log10(abs(simulator.gains[-1, 0] / simulator.gains[0, 0])) == pytest.approx(3)
+
+
+def test_lost_packets_lower_the_counts_in_a_flowgraph(device):
+    options = {"samples": 3000, "lost_fraction": 0.1, "seed": 2}
+    source = blocks.SkySimulator(Array.from_shape(6, 5, polarizations=2), **options)
+    (dump,) = gather(source, blocks.Correlator(source.array, integration_samples=3000, device=device))
+    voltages, gaps = Simulator(source.array, **options).voltages(0, 3000)
+    valid = np.ones(voltages.shape[:3], bool)
+    for box in gaps:
+        valid[tuple(slice(*ends) for ends in box)] = False
+    vis, counts = oracle.correlate(voltages, valid)
+    assert counts.min() < 3000
+    assert (dump.counts == counts).all()
+    assert np.array_equal(dump.vis, vis)
 
 
 def test_the_level_sets_the_rms():

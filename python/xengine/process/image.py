@@ -222,7 +222,7 @@ def _pixel_axis(
     else:
         reach = min(fine_step * (size or _DEFAULT_SIZES[0]) / 2, 1) if tracked else 1
     size = size or int(np.clip(2 * round(reach / fine_step), *_DEFAULT_SIZES))
-    return (np.arange(size) - size // 2) * (2 * reach / size)
+    return (np.arange(size, dtype=np.float64) - size // 2) * (2 * reach / size)
 
 
 def _resolved(wavelengths: NDArray[np.float64], axis: NDArray[np.float64]) -> NDArray[np.bool_]:
