@@ -49,9 +49,9 @@ def test_awkward_gains_in_any_unit(true, scale):
     assert_allclose(solution.gains.values / scale, referenced(true), atol=2e-4)
 
 
-@pytest.mark.parametrize("width_hz", [1e6, -1e6])
-def test_a_polarised_sky_is_fitted_and_restored(width_hz, device):
-    true = random_gains(5, 14)
+@pytest.mark.parametrize(("inputs", "width_hz"), [(14, -1e6), (130, 1e6)])
+def test_a_polarised_sky_is_fitted_and_restored(inputs, width_hz, device):
+    true = random_gains(5, inputs)
     dump = sky_dump(true, width_hz=width_hz)
     calibrator = Calibrator(sky=SKY, reference="S4", device=device)
     (result,) = calibrator.push(dump)
@@ -103,6 +103,12 @@ def test_an_antenna_that_sees_only_noise_is_flagged():
     matrix[:, 6], matrix[:, :, 6] = noise[:, 6], noise[:, :, 6]
     flagged = solve_gains(dump_of(matrix, samples=500), min_snr=3).gains.flagged
     assert_array_equal(flagged, np.broadcast_to(np.arange(10) == 6, (20, 10)))
+
+
+def test_channels_with_no_source_fail():
+    solution = solve_gains(noisy_point_source(random_gains(40, 24), 0.0, 200, seed=7))
+    assert not solution.converged.any()
+    assert solution.gains.flagged.all()
 
 
 def test_the_residual_is_what_the_fit_leaves():

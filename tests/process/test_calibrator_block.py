@@ -1,16 +1,16 @@
 import time
 
 import numpy as np
-import pmt
 import pytest
 from calibration_cases import SKY, point_source, random_gains, referenced, sky_dump, sky_matrix
-from gnuradio import blocks as stock
 from gnuradio import gr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from harness import Feed, Gather, assert_refused, gather, xengine
 from xengine.blocks import Calibrator, run_flowgraph
 from xengine.model import full_matrix
+from xengine.model.baselines import auto_baselines
+from xengine.model.gains import Gains
 from xengine.writers import open_writer, read_dumps
 
 TRUE = random_gains(3, 12)
@@ -33,28 +33,25 @@ def test_the_block_calibrates_every_dump_and_reports(device):
 
 
 def test_a_solution_sent_by_message_calibrates_a_target():
-    solver, applier = Calibrator(sky=SKY, apply=False), Calibrator()
-    scan, target, messages = Gather(), Gather(), stock.message_debug()
+    # Until the message comes, the second block applies gains of 1.
+    raw = sky_dump(TRUE)
+    solver = Calibrator(sky=SKY, apply=False)
+    applier = Calibrator(gains=Gains.from_values(1, raw.telescope, raw.band))
+    scan, target = Gather(), Gather()
 
-    def target_dumps():
-        deadline = time.monotonic() + 30
-        while not messages.num_messages() and time.monotonic() < deadline:
-            time.sleep(0.01)
-        time.sleep(0.3)  # for the same message to reach the other block
-        yield sky_dump(TRUE)
+    def until_calibrated(deadline):
+        while time.monotonic() < deadline and all((dump.vis == raw.vis).all() for dump in target.dumps[-1:]):
+            time.sleep(0.02)
+            yield raw
 
+    raw.vis.imag[:, auto_baselines(12)] = 0
     flowgraph = gr.top_block()
-    flowgraph.connect(Feed(sky_dump(TRUE, index) for index in range(2)), solver, scan)
-    flowgraph.msg_connect(solver, "gains", messages, "store")
+    flowgraph.connect(Feed([raw]), solver, scan)
+    flowgraph.connect(Feed(until_calibrated(time.monotonic() + 20)), applier, target)
+    flowgraph.msg_connect(solver, "gains", applier, "control")
     run_flowgraph(flowgraph)
-    assert_array_equal(scan.dumps[0].vis, sky_dump(TRUE).vis)
-    assert messages.num_messages() == 2
-
-    flowgraph = gr.top_block()
-    flowgraph.connect(Feed(target_dumps()), applier, target)
-    applier.to_basic_block()._post(pmt.intern("control"), messages.get_message(1))
-    run_flowgraph(flowgraph)
-    assert_restored(target.dumps, 1)
+    assert_array_equal(scan.dumps[0].vis, raw.vis)
+    assert_restored(target.dumps[-1:], 1)
     assert applier.solution is None
 
 
@@ -107,7 +104,7 @@ def test_the_command_needs_only_a_shape(folder, tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("scan.npz --sky empty.csv", "empty"),
+        ("scan.npz --sky empty.csv", "has no rows"),
         ("scan.npz --sky set.csv", "below the horizon"),
         ("scan.npz --reference S99", "no antenna 'S99'"),
         ("other.npz --gains scan.calh5", "another array"),

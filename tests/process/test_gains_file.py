@@ -54,7 +54,7 @@ def test_gains_of_a_bare_shape_are_kept_too(tmp_path, pyuvdata):
     assert pyuvdata.UVCal.from_file(path).gain_array.shape == (5, 3, 2, 1)
 
 
-@pytest.mark.filterwarnings("ignore:.*(gain_scale|pol_convention)")
+@pytest.mark.filterwarnings("ignore:.*(gain_scale|pol_convention|x_orientation|Fixing auto)")
 @pytest.mark.parametrize("options", [{}, {"width_hz": -1e6}, {"polarizations": ("r", "l")}])
 def test_pyuvdata_calibrates_with_our_file_as_we_do(options, tmp_path, pyuvdata):
     dumps, solutions = scan(**options)

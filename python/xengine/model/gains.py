@@ -54,7 +54,8 @@ class Gains:
         """
         if (telescope, band) == (self.telescope, self.band):
             return self
-        chosen = np.ix_(_matching_channels(self.band, band), _matching_inputs(self.telescope, telescope))
+        inputs = _matching_inputs(self.telescope, telescope)
+        chosen = np.ix_(_matching_channels(self.band, band), inputs)
         return Gains(self.values[chosen], self.flagged[chosen], telescope, band)
 
 

@@ -16,7 +16,7 @@ JONES_FEEDS = {-5: "x", -6: "y", -1: "r", -2: "l"}
 _STAND_INS = "Where xengine knew no site, positions, frequencies or times, the values here only count upward."
 
 
-def write_header(file: Any, telescope: Telescope, band: Band) -> None:
+def write_header(file: Any, telescope: Telescope, band: Band, reference: str) -> None:
     """All but what grows with each solution. CalH5 demands a place and frequencies, known or not."""
     site, n_antennas = telescope.site or Site(0.0, 0.0), telescope.n_antennas
     positions = telescope.positions_m or [(float(index), 0.0, 0.0) for index in range(n_antennas)]
@@ -55,7 +55,7 @@ def write_header(file: Any, telescope: Telescope, band: Band) -> None:
         "cal_style": "sky",
         "gain_convention": "divide",
         "sky_catalog": "point sources",
-        "ref_antenna_name": "first good",
+        "ref_antenna_name": reference,
     }
     header = file.create_group("Header")
     for name, value in fields.items():

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -31,11 +31,13 @@ class Solution:
     converged: bool ``[channel, pol]``, where the solver settled on gains. Elsewhere all are flagged.
     residual: float32 ``[channel, pol]``, the weighted rms of data minus fitted model over that of the
         data: 0 for a perfect fit, and 1 where nothing is explained.
+    reference: the antenna whose phase is zero wherever it is not flagged.
     """
 
     gains: Gains
     converged: NDArray[np.bool_]
     residual: NDArray[np.float32]
+    reference: str
     first_sample: int
     samples: int
     clock: Clock
@@ -172,7 +174,8 @@ class Calibrator:
 
         gains = Gains(by_channel(fit.gains), ~by_channel(fit.good), first.telescope, first.band)
         span = first.first_sample, interval.end_sample - first.first_sample
-        return Solution(gains, by_channel(fit.converged), by_channel(fit.residual), *span, first.clock)
+        quality = by_channel(fit.converged), by_channel(fit.residual)
+        return Solution(gains, *quality, first.telescope.antennas[interval.reference], *span, first.clock)
 
     def _start(self, interval: "_Interval") -> NDArray[np.complex64] | None:
         """The last gains as ``[interval * pol, antenna]``, with zero for flagged ones."""
@@ -186,7 +189,7 @@ class Calibrator:
         return by_pol.reshape(-1, telescope.n_antennas)
 
 
-def solve_gains(dumps: Visibilities | Sequence[Visibilities], **options: Any) -> Solution:
+def solve_gains(dumps: Visibilities | Iterable[Visibilities], **options: Any) -> Solution:
     """One solution for a dump, or for a run of them. The options are those of `Calibrator`."""
     calibrator = Calibrator(solution_dumps=0, apply=False, **options)
     for dump in [dumps] if isinstance(dumps, Visibilities) else dumps:

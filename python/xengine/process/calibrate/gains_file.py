@@ -67,7 +67,7 @@ class _Calh5Output(Output):
         self._hdf5 = Hdf5Transactions(self.draft, create=True)
         self.resources.callback(self._hdf5.close)
         self._axes, self._end_ns = (first.gains.telescope, first.gains.band), 0
-        write_header(self._hdf5.root, first.gains.telescope, first.gains.band)
+        write_header(self._hdf5.root, *self._axes, first.reference)
 
     def append(self, solution: Any) -> None:
         gains = solution.gains

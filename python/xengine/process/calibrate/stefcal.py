@@ -7,6 +7,8 @@ times and channels they span.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xengine.kernels.device import module_of
 
 MAX_ITERATIONS = 300
@@ -60,10 +62,7 @@ def stefcal(problems: Problems, *, reference: int, min_snr: float, start: Any = 
     gains, converged = _iterate(problems.cross, problems.model_power, gains)
 
     misfit = _misfit(problems, gains)
-    signal = power(gains) * _times(problems.model_power, power(gains))
-    # The misfit overstates the noise where the model is incomplete, and counts may understate the samples.
-    noise = xp.minimum(misfit / xp.maximum(problems.measurements - 1, 1), problems.thermal[:, None])
-    good = _linked(problems.model_power, (signal > 0) & (signal >= min_snr**2 * noise) & converged[:, None])
+    good = _linked(problems.model_power, _detected(problems, gains, misfit, min_snr) & converged[:, None])
 
     anchor = gains[rows, xp.where(good[:, reference], reference, good.argmax(axis=1))]
     gains = gains * (anchor.conj() / xp.maximum(xp.abs(anchor), _TINY))[:, None]
@@ -80,6 +79,9 @@ def power(values: Any) -> Any:
 
 
 def _times(matrices: Any, vectors: Any) -> Any:
+    if isinstance(vectors, np.ndarray) and vectors.dtype.kind == "c" and vectors.shape[1] >= 64:
+        # OpenBLAS would share each of these small products among threads, which is slow on a busy machine.
+        return (matrices[:, :, None, :] @ vectors[:, None, :, None])[:, :, 0, 0]
     return (matrices @ vectors[:, :, None])[:, :, 0]
 
 
@@ -133,6 +135,18 @@ def _misfit(problems: Problems, gains: Any) -> Any:
     explained = (gains.conj() * _times(problems.cross, gains)).real
     predicted = power(gains) * _times(problems.model_power, power(gains))
     return xp.maximum(problems.data_power - 2 * explained + predicted, 0)
+
+
+def _detected(problems: Problems, gains: Any, misfit: Any, min_snr: float) -> Any:
+    """Which gains stand clear of their errors."""
+    xp = module_of(gains)
+    signal = power(gains) * _times(problems.model_power, power(gains))
+    # The misfit overstates the noise where the model is incomplete, and counts may understate the samples.
+    noise = xp.minimum(misfit / xp.maximum(problems.measurements - 2, 1), problems.thermal[:, None])
+    squared_snr = signal / xp.maximum(noise, _TINY)
+    # Pure noise can be fitted too, at a mean of about 4, so a solution as a whole must do better.
+    mean = squared_snr.sum(axis=1) / xp.maximum((signal > 0).sum(axis=1), 1)
+    return (signal > 0) & (squared_snr >= min_snr**2) & (mean >= 2 * min_snr**2)[:, None]
 
 
 def _linked(model_power: Any, good: Any) -> Any:

@@ -62,7 +62,10 @@ class GainSums:
         a, b = np.tril_indices(telescope.n_antennas, -1)
         i, j = (antenna * self._pols + np.arange(self._pols)[:, None] for antenna in (a, b))
         self._i, self._j, self._baselines = xp.asarray(i), xp.asarray(j), xp.asarray(baseline_index(i, j))
-        self._lower, self._upper = xp.asarray(a * self._antennas + b), xp.asarray(b * self._antennas + a)
+        self._lower = xp.asarray(a * self._antennas + b)
+        places = np.full((self._antennas, self._antennas), 2 * len(a))
+        places[a, b], places[b, a] = np.arange(2 * len(a)).reshape(2, -1)
+        self._places = xp.asarray(places)
         self._autos = xp.asarray(auto_baselines(telescope.n_inputs))
         self._working = xp.asarray(~np.isin(np.arange(telescope.n_inputs), telescope.bad_inputs))
         self._lengths_m = self._shortest_m = None
@@ -98,7 +101,7 @@ class GainSums:
         *pair_sums, thermal, known = self._sums
         cross, model_power, data_power, measurements = (s.reshape(-1, s.shape[-1]) for s in pair_sums)
         thermal = self._xp.where(known > 0, thermal / known, np.inf).astype(np.float32).repeat(self._pols)
-        length = piece_length(self._xp, self._antennas**2 // 2)
+        length = piece_length(self._xp, self._antennas**2 // 4)
         for start in range(0, len(cross), length):
             part = slice(start, start + length)
             totals = (self._matrix(pairs[part]).sum(axis=2) for pairs in (data_power, measurements))
@@ -134,8 +137,8 @@ class GainSums:
         measured = vis.take(self._baselines, axis=1)
         used = (weights > 0) & xp.isfinite(measured)
         measured, weights = xp.where(used, measured, np.complex64(0)), xp.where(used, weights, np.float32(0))
-        data_terms = weights * power(measured), used.astype(np.float32)
-        data_terms += mean_auto**2 / self._full_count, (mean_auto > 0).astype(np.float64)
+        thermal_terms = mean_auto**2 / self._full_count, (mean_auto > 0).astype(np.float64)
+        data_terms = weights * power(measured), used.astype(np.float32), *thermal_terms
         if model is None:
             return weights * measured, weights, *data_terms
         predicted = self._predict(model, channels)
@@ -170,6 +173,5 @@ class GainSums:
         return matrices.reshape(len(lit), self._pols, -1).take(self._lower, axis=2)
 
     def _matrix(self, pairs: Any) -> Any:
-        matrix = self._xp.zeros((len(pairs), self._antennas**2), pairs.dtype)
-        matrix[:, self._lower], matrix[:, self._upper] = pairs, pairs.conj()
-        return matrix.reshape(-1, self._antennas, self._antennas)
+        sides = [pairs, pairs.conj(), self._xp.zeros((len(pairs), 1), pairs.dtype)]
+        return self._xp.concatenate(sides, axis=1).take(self._places, axis=1)
