@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import TYPE_CHECKING, Any
 
-from xengine.captures.opening import FORMATS
+from xengine.captures.formats import FORMATS
 from xengine.cli import _array_options
 from xengine.model.layout import DEFAULT_ORDER, SAMPLE_TYPES
 

@@ -1,24 +1,28 @@
 """What every format's module makes of a file: its shape, band and time, and where its samples lie."""
 
+import importlib
 import logging
 import math
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
-from typing import Any, Protocol
+from typing import IO, Any, Protocol
 
 from numpy.typing import NDArray
 
 from xengine.model import Array, Band, Layout, Telescope
+from xengine.model.stream import Gaps
 
 logger = logging.getLogger(__name__)
 
 # Sample indices travel as int64, with room for a loop to run on.
 MAX_SAMPLE = 2**62
-# Fills part of a target, and returns its missing samples as (start, stop, first input, stop input), if any.
-Job = Callable[[], list[tuple[int, int, int, int]] | None]
+# Fills part of a target, and may return the boxes in it that are missing.
+Job = Callable[[], Gaps | None]
 
 
 class Store(Protocol):
@@ -30,7 +34,7 @@ class Store(Protocol):
     def jobs(self, sample: int, first_channel: int, target: NDArray[Any]) -> Iterable[Job]:
         """The work that fills ``[block, time, channel, antenna, pol]`` from this stored sample on.
 
-        The target is whole blocks or lies within one. Jobs may run at once, and count samples from its start.
+        The target is whole blocks or lies within one. Jobs may run at once; their boxes start at its corner.
         """
 
 
@@ -53,24 +57,24 @@ class Run:
 class Capture:
     """One file. ``array`` holds what it says of itself, and ``layout`` describes one of its blocks.
 
-    ``epoch_ns`` is the time of sample 0. ``missing`` has boxes as `Gaps` does. The next file of a sequence
-    may repeat the last ``overlap`` samples.
+    ``epoch_ns`` is the time of sample 0. The next file of a sequence may repeat the last ``overlap`` samples.
+    ``held`` is to be closed after the last read, and one read should take at most ``read_bytes``.
     """
 
     path: Path
     array: Array
     layout: Layout
     runs: list[Run]
-    epoch_ns: int | None = None
-    missing: NDArray[Any] | None = None
+    epoch_ns: Fraction | None = None
     overlap: int = 0
+    held: IO[bytes] | None = None
+    read_bytes: int = 2**30
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What the user says of a capture of ``files`` files. None is left for the files to say."""
+    """What the user says of a capture. None is left for the files to say."""
 
-    files: int = 1
     inputs: int | None = None
     channels: int | None = None
     polarizations: int | None = None
@@ -84,6 +88,10 @@ class Declared:
     @property
     def source(self) -> str:
         return "the array file" if self.telescope else "the declared shape"
+
+    def pols_in(self, inputs: int) -> int:
+        """The polarisations in a file of this many inputs that does not group them itself."""
+        return 1 if inputs == 1 else self.polarizations or 1
 
     def with_array(self, array: Array | Telescope | None) -> "Declared":
         """Add what an array file says. A value that is already declared must agree with it."""
@@ -103,6 +111,41 @@ class Declared:
                     f"--{flag} {given:.12g} disagrees with the array file, which gives {value:.12g}"
                 )
         return replace(self, telescope=telescope, band=band, **facts)
+
+
+def clip(runs: list[Run], start: int, stop: int) -> list[Run]:
+    """The parts of runs that lie from sample ``start`` up to ``stop``."""
+    parts = []
+    for run in runs:
+        low, high = max(run.first_sample, start), min(run.stop, stop)
+        if low < high:
+            parts.append(
+                replace(
+                    run,
+                    first_sample=low,
+                    samples=high - low,
+                    stored_at=run.stored_at + low - run.first_sample,
+                )
+            )
+    return parts
+
+
+@contextmanager
+def shaped(path: Path) -> Iterator[None]:
+    """Name the file in the complaints of code that does not know it."""
+    try:
+        yield
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def optional_library(name: str, purpose: str, *, package: str | None = None) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            f"{purpose} files need {package or name}: run `pip install {package or name}`"
+        ) from None
 
 
 def file_size(path: Path) -> int:

@@ -2,17 +2,13 @@
 
 import logging
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 
-import numpy as np
-
-from xengine.captures.capture import MAX_SAMPLE, Capture, Run
+from xengine.captures.capture import MAX_SAMPLE, Capture, clip
 from xengine.captures.reader import Track
-from xengine.model import Clock
 from xengine.model.clock import NS_PER_SECOND
-from xengine.model.stream import Gaps, no_gaps
 
 logger = logging.getLogger(__name__)
 
@@ -20,16 +16,12 @@ logger = logging.getLogger(__name__)
 _MAX_OFFSET_SAMPLES = 0.01
 
 
-@dataclass(frozen=True)
-class Joined:
-    tracks: list[Track]
-    missing: Gaps
-    epoch_ns: int | None
+def join(
+    captures: list[Capture], sample_rate_hz: float | None, inputs: int | None
+) -> tuple[list[Track], int | None]:
+    """The tracks, and the time of sample 0.
 
-
-def join(captures: list[Capture], sample_rate_hz: float | None, inputs: int | None) -> Joined:
-    """A file that starts once the one before it has ended continues it; any other brings more inputs.
-
+    A file that starts once the one before it has ended continues it; any other brings more inputs.
     Where every file is needed to make up the declared number of ``inputs``, none continues another.
     """
     first = captures[0]
@@ -38,7 +30,7 @@ def join(captures: list[Capture], sample_rate_hz: float | None, inputs: int | No
     epoch_ns = None if first.epoch_ns is None else min(capture.epoch_ns or 0 for capture in captures)
     each = first.array.telescope.n_inputs
     tracks: list[Track] = []
-    missing, overlap = [no_gaps()], 0
+    overlap = 0
     for capture in captures:
         shift = _shift(capture, epoch_ns, sample_rate_hz)
         runs = [replace(run, first_sample=run.first_sample + shift) for run in capture.runs]
@@ -49,29 +41,10 @@ def join(captures: list[Capture], sample_rate_hz: float | None, inputs: int | No
             tracks[-1].runs.extend(clip(runs, int(end), MAX_SAMPLE))
         else:
             tracks.append(Track(range(len(tracks) * each, (len(tracks) + 1) * each), runs))
-        if capture.missing is not None:
-            missing.append(capture.missing + np.array([[shift], [0], [tracks[-1].inputs.start]]))
         overlap = capture.overlap
     if len(tracks) > 1:
         _check_side_by_side(tracks)
-    return Joined(tracks, np.concatenate(missing), epoch_ns)
-
-
-def clip(runs: list[Run], start: int, stop: int) -> list[Run]:
-    """The parts of runs that lie from sample ``start`` up to ``stop``."""
-    parts = []
-    for run in runs:
-        low, high = max(run.first_sample, start), min(run.stop, stop)
-        if low < high:
-            parts.append(
-                replace(
-                    run,
-                    first_sample=low,
-                    samples=high - low,
-                    stored_at=run.stored_at + low - run.first_sample,
-                )
-            )
-    return parts
+    return tracks, None if epoch_ns is None else round(epoch_ns)
 
 
 def _check_alike(first: Capture, other: Capture) -> None:
@@ -93,17 +66,15 @@ def _check_alike(first: Capture, other: Capture) -> None:
             raise ValueError(f"the {name} is {ours} in {first.path} but {theirs} in {other.path}")
 
 
-def _shift(capture: Capture, epoch_ns: int | None, sample_rate_hz: float | None) -> int:
+def _shift(capture: Capture, epoch_ns: Fraction | None, sample_rate_hz: float | None) -> int:
     if capture.epoch_ns is None or epoch_ns is None or capture.epoch_ns == epoch_ns:
         return 0
-    clock = Clock(epoch_ns, sample_rate_hz)
-    shift = clock.sample_at(capture.epoch_ns)
-    error_ns = capture.epoch_ns - clock.time_ns(shift)
-    if abs(error_ns) > 1 + clock.seconds(Fraction(_MAX_OFFSET_SAMPLES)) * NS_PER_SECOND:
-        logger.warning(
-            "%s starts between two samples of the others: moving it by %d ns", capture.path, -error_ns
-        )
-    return shift
+    if sample_rate_hz is None:
+        raise ValueError("the files start at different times, and aligning them needs --sample-rate")
+    exact = (capture.epoch_ns - epoch_ns) * Fraction(sample_rate_hz) / NS_PER_SECOND
+    if abs(error := float(round(exact) - exact)) > max(_MAX_OFFSET_SAMPLES, sample_rate_hz / NS_PER_SECOND):
+        logger.warning("%s starts between two samples of the others: moving it by %.2f", capture.path, error)
+    return round(exact)
 
 
 def _check_side_by_side(tracks: list[Track]) -> None:

@@ -1,6 +1,5 @@
 """From file names and options to a reader."""
 
-import importlib
 import logging
 import math
 import os
@@ -8,20 +7,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from xengine.captures import joining
-from xengine.captures.capture import MAX_SAMPLE, Capture, Declared
+from xengine.captures import formats, joining
+from xengine.captures.capture import MAX_SAMPLE, Capture, Declared, clip
 from xengine.captures.items import choose_layout
 from xengine.captures.reader import CaptureReader, Track
 from xengine.model import Array, Band, Clock, Telescope
 from xengine.model.array_file import load_array_or_telescope
 from xengine.model.clock import NS_PER_SECOND, parse_time
-from xengine.model.stream import VoltageReader
 
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-# Each is a module here, with `describe(path, declared) -> Capture`.
-FORMATS = ("raw",)
 
 
 def open_capture(
@@ -41,8 +37,8 @@ def open_capture(
     duration: float | None = None,
     channel_range: tuple[int, int] | None = None,
     loop: bool = False,
-) -> VoltageReader:
-    """Open a capture. The reader's ``array``, ``layout`` and ``clock`` describe what it delivers.
+) -> CaptureReader:
+    """A capture as a `VoltageReader`, whose ``array``, ``layout`` and ``clock`` describe what it delivers.
 
     paths: a file, files that follow each other in time, or a file per antenna or input, in input order.
     array: an `Array` or an array file. It supplies what the capture does not say, and must agree in shape.
@@ -59,25 +55,30 @@ def open_capture(
     """
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     given = load_array_or_telescope(array) if isinstance(array, str | os.PathLike) else array
-    declared = Declared(
-        len(files), inputs, channels, polarizations, sample_rate_hz, order, sample_type, samples_per_item
-    )
+    declared = Declared(inputs, channels, polarizations, sample_rate_hz, order, sample_type, samples_per_item)
     declared = declared.with_array(given)
-    captures = describe_files(files, format, declared)
+    captures = formats.describe(files, format, declared)
     rate_hz = _sample_rate(captures[0], declared, sample_rate_hz)
-    joined = joining.join(captures, rate_hz, declared.inputs)
-    whole = Array(_telescope(captures, len(joined.tracks), declared), _band(captures[0], declared), rate_hz)
+    tracks, epoch_ns = joining.join(captures, rate_hz, declared.inputs)
+    whole = Array(_telescope(captures, len(tracks), declared), _band(captures[0], declared), rate_hz)
     first_channel, stop_channel = channel_range or (0, whole.band.channels)
     chosen = replace(whole, band=whole.band.select(first_channel, stop_channel))
 
-    origin = min(run.first_sample for track in joined.tracks for run in track.runs)
-    clock = whole.clock(joined.epoch_ns)
+    origin = min(run.first_sample for track in tracks for run in track.runs)
+    clock = whole.clock(epoch_ns)
     if start_time is not None:
         before_ns = round(clock.seconds(origin) * NS_PER_SECOND) if origin else 0
         clock = whole.clock(parse_time(start_time) - before_ns)
     if clock.epoch_ns is not None and not 0 <= clock.epoch_ns < 2**63:
         raise ValueError(f"the start time of {files[0]} is not between the years 1970 and 2262")
-    tracks, stop = _span(joined.tracks, clock, origin, start, duration)
+    tracks, stop = _span(tracks, clock, origin, start, duration)
+    # The band that a stream is announced with is that of its first sample.
+    if retune_hz := next(track.runs[0] for track in tracks if track.runs).retune_hz:
+        chosen = replace(chosen, band=chosen.band.retuned(retune_hz))
+        tracks = [
+            track._replace(runs=[replace(run, retune_hz=run.retune_hz - retune_hz) for run in track.runs])
+            for track in tracks
+        ]
     layout = choose_layout(captures[0].layout, chosen, tracks)
     loop_stop = stop if loop and duration is not None else None
     return CaptureReader(
@@ -85,22 +86,11 @@ def open_capture(
         layout,
         clock,
         tracks,
-        joined.missing,
+        captures,
         first_channel=first_channel,
         loop=loop,
         loop_stop=loop_stop,
     )
-
-
-def describe_files(files: list[Path], format: str | None, declared: Declared) -> list[Capture]:
-    """What each file of a capture says of itself."""
-    if not files:
-        raise ValueError("no capture file is given")
-    name = format or "raw"
-    if name not in FORMATS:
-        raise ValueError(f"the format {name!r} is not one of {', '.join(FORMATS)}")
-    module = importlib.import_module(f"xengine.captures.{name}")
-    return [module.describe(path, declared) for path in files]
 
 
 def _sample_rate(capture: Capture, declared: Declared, insisted_hz: float | None) -> float | None:
@@ -128,6 +118,11 @@ def _telescope(captures: list[Capture], tracks: int, declared: Declared) -> Tele
     if pols != own.n_pols and own.n_inputs > 1:
         raise ValueError(f"{holder} {own.n_pols} polarisations, but {declared.source} gives {pols}")
     if declared.telescope:
+        listed = declared.telescope.antennas
+        if listed != own.antennas and set(listed) == set(own.antennas) and not _is_numbered(own):
+            raise ValueError(
+                f"{holder} its antennas in another order than the array file: {own.antennas!s:.80}"
+            )
         return declared.telescope
     if tracks == 1 and pols == own.n_pols:
         return own
@@ -135,6 +130,11 @@ def _telescope(captures: list[Capture], tracks: int, declared: Declared) -> Tele
     return replace(
         plain, name=own.name, polarizations=own.polarizations if pols == own.n_pols else plain.polarizations
     )
+
+
+def _is_numbered(telescope: Telescope) -> bool:
+    """Whether the names are only those that any file without names gets."""
+    return telescope.antennas == Array.from_shape(telescope.n_antennas, 1).telescope.antennas
 
 
 def _band(capture: Capture, declared: Declared) -> Band:
@@ -171,7 +171,7 @@ def _span(
         )
     if stop <= first:
         raise ValueError(f"a duration of {duration} s is less than one sample")
-    tracks = [replace(track, runs=joining.clip(track.runs, first, stop)) for track in tracks]
+    tracks = [track._replace(runs=clip(track.runs, first, stop)) for track in tracks]
     if not any(track.runs for track in tracks):
         raise ValueError(f"the {duration} s from {start:g} s lie in a gap of the capture")
     return tracks, stop

@@ -8,17 +8,21 @@ from xengine.model import Array, Layout
 from xengine.model.layout import DEFAULT_ORDER, SAMPLE_TYPES
 
 
-def describe(path: Path, declared: Declared) -> Capture:
+def describe(paths: list[Path], declared: Declared) -> list[Capture]:
+    """Raw files have no times, so several are side by side, with equal shares of the inputs."""
+    return [_describe_file(path, declared, len(paths)) for path in paths]
+
+
+def _describe_file(path: Path, declared: Declared, files: int) -> Capture:
     size = file_size(path)
     if declared.inputs is None or declared.channels is None:
         raise ValueError(
             f"{path} is raw and does not give its own shape: give --array, or --inputs and --channels"
         )
-    inputs, extra = divmod(declared.inputs, declared.files)
+    inputs, extra = divmod(declared.inputs, files)
     if extra:
-        raise ValueError(f"{declared.files} files cannot hold equal shares of {declared.inputs} inputs")
-    pols = 1 if inputs == 1 else declared.polarizations or 1
-    array = Array.from_shape(inputs, declared.channels, polarizations=pols)
+        raise ValueError(f"{files} files cannot hold equal shares of {declared.inputs} inputs")
+    array = Array.from_shape(inputs, declared.channels, polarizations=declared.pols_in(inputs))
     by_suffix = path.suffix[1:].lower() if path.suffix[1:].lower() in SAMPLE_TYPES else "ci8"
     order, sample_type = declared.order or DEFAULT_ORDER, declared.sample_type or by_suffix
     layout = Layout(order, sample_type, 1 if declared.samples_per_item is None else declared.samples_per_item)

@@ -6,12 +6,12 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xengine.captures.capture import Job, Run
+from xengine.captures.capture import Capture, Job, Run
 from xengine.model import Array, Clock, Layout
 from xengine.model.stream import Gaps, Span
 
@@ -19,8 +19,7 @@ _MAX_THREADS = 16
 _MAX_LAP_SECONDS = 0.05
 
 
-@dataclass(frozen=True)
-class Track:
+class Track(NamedTuple):
     """The runs of some of the inputs: a file, or files that follow each other."""
 
     inputs: range
@@ -40,7 +39,7 @@ class _Stretch:
 class CaptureReader:
     """A `VoltageReader` of a capture.
 
-    ``missing`` has further gaps over the stored band, in which the array's band starts at ``first_channel``.
+    The array's band starts at ``first_channel`` of the stored one.
     ``loop`` starts again at the end with time running on, until sample ``loop_stop`` if that is given.
     """
 
@@ -50,17 +49,17 @@ class CaptureReader:
         layout: Layout,
         clock: Clock,
         tracks: list[Track],
-        missing: Gaps,
+        captures: list[Capture],
         *,
         first_channel: int = 0,
         loop: bool = False,
         loop_stop: int | None = None,
     ) -> None:
         self.array, self.layout, self.clock = array, layout, clock
-        self._inputs = [track.inputs for track in tracks]
+        self.tracks = tracks
         self._first_channel = first_channel
-        self._missing = missing.copy()
-        self._missing[:, 1] = np.clip(missing[:, 1] - first_channel, 0, array.band.channels)
+        self._held = [capture.held for capture in captures if capture.held]
+        self._max_items = max(captures[0].read_bytes // layout.item_bytes(array), 1)
         self._stretches = _stretches(tracks, layout.samples_per_item)
         self._loop, self._loop_stop = loop, loop_stop
         self._lap_samples = max(map(self._padded_stop, self._stretches)) - min(
@@ -73,7 +72,7 @@ class CaptureReader:
 
     def read_into(self, items: NDArray[np.uint8]) -> Span:
         """Fill the start of ``[item, byte]`` and say what was put there."""
-        per_item = self.layout.samples_per_item
+        items, per_item = items[: self._max_items], self.layout.samples_per_item
         deadline = time.monotonic() + _MAX_LAP_SECONDS
         span = self._read_stretch(items)
         # A short capture that is looped would otherwise give a few samples a call.
@@ -91,6 +90,8 @@ class CaptureReader:
 
     def close(self) -> None:
         self._pool.shutdown()
+        for held in self._held:
+            held.close()
 
     def _padded_stop(self, stretch: _Stretch) -> int:
         return stretch.stop + (stretch.start - stretch.stop) % self.layout.samples_per_item
@@ -131,27 +132,24 @@ class CaptureReader:
 
     def _fill(self, items: NDArray[np.uint8], stretch: _Stretch, start: int, stop: int) -> Gaps:
         view = self.layout.view(items, self.array).view(f"u{self.layout.sample.size}")[..., 0]
-        holes: list[tuple[int, int, int, int]] = []
+        holes: list[tuple[int, int, range]] = []
         work: list[tuple[Job, int, int]] = []
-        for inputs, runs in zip(self._inputs, stretch.runs, strict=True):
+        for (inputs, _), runs in zip(self.tracks, stretch.runs, strict=True):
             target, reached = _input_view(view, inputs), start
             for index in range(bisect_right(runs, start, key=lambda run: run.stop), len(runs)):
                 run = runs[index]
                 if run.first_sample >= stop:
                     break
-                holes.append((reached, run.first_sample, inputs.start, inputs.stop))
+                holes.append((reached, run.first_sample, inputs))
                 reached = min(run.stop, stop)
                 work += ((job, at, inputs.start) for job, at in self._jobs(run, target, start, reached))
-            holes.append((reached, stop, inputs.start, inputs.stop))
-        for (_, at, first), lost in zip(work, self._run([job for job, _, _ in work]), strict=True):
-            holes += [
-                (at + begin, at + end, first + low, first + high) for begin, end, low, high in lost or ()
-            ]
-        channels = (0, self.array.band.channels)
-        boxes = np.array([(hole[:2], channels, hole[2:]) for hole in holes], np.int64)
-        known = self._missing[(self._missing[:, 0, 0] < stop) & (self._missing[:, 0, 1] > start)]
-        boxes = np.concatenate([boxes, known])
-        boxes[:, 0] = np.clip(boxes[:, 0], start, stop)
+            holes.append((reached, stop, inputs))
+        band = 0, self.array.band.channels
+        found = [np.array([((low, high), band, (i.start, i.stop)) for low, high, i in holes], np.int64)]
+        for (_, sample, first_input), lost in zip(work, self._run([job for job, _, _ in work]), strict=True):
+            if lost is not None:
+                found.append(lost + np.array([[sample], [0], [first_input]]))
+        boxes = np.concatenate(found)
         return boxes[(boxes[..., 0] < boxes[..., 1]).all(axis=1)]
 
     def _jobs(self, run: Run, target: NDArray[Any], start: int, stop: int) -> Iterator[tuple[Job, int]]:

@@ -1,0 +1,262 @@
+"""GUPPI raw: blocks of ``[antenna, channel, time, pol]``, each behind a header of 80-character cards."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from xengine.captures.capture import Capture, Declared, Run, file_size, shaped
+from xengine.captures.file_store import FileStore
+from xengine.captures.header import Header, band_and_rate, later_ns, mjd_ns
+from xengine.model import Array, Layout
+from xengine.model.clock import NS_PER_SECOND
+
+logger = logging.getLogger(__name__)
+
+NUMBERED = re.compile(r"(.*)\.(\d{4})\.raw")
+FIRST_CARD = re.compile(rb"[A-Z_][A-Z0-9_ -]{7}= ")
+_CARD = 80
+_MAX_CARDS = 2560
+_DIRECT_IO_BYTES = 512
+_MAX_DAMAGED_IN_A_ROW = 16
+# A block that differs from the first in one of these cannot belong to the same stream.
+_SHAPE_KEYS = ("BLOCSIZE", "OBSNCHAN", "NANTS", "NPOL", "NBITS", "OVERLAP")
+
+
+class _Block(NamedTuple):
+    path: Path
+    offset: int
+    packet: int
+    retune_hz: float
+
+
+@dataclass(frozen=True)
+class _Shape:
+    array: Array
+    layout: Layout
+    overlap: int
+
+    @property
+    def fresh_samples(self) -> int:
+        """A block's samples that the next block does not repeat."""
+        return self.layout.samples_per_item - self.overlap
+
+
+def describe(paths: list[Path], declared: Declared) -> list[Capture]:
+    """A capture for each numbered sequence. One file of a sequence also brings those that follow it."""
+    sequences: dict[Path, list[Path]] = {}
+    for path in paths:
+        match = NUMBERED.fullmatch(path.name)
+        sequences.setdefault(path.with_name(match[1] + ".") if match else path, []).append(path)
+    return [
+        _describe_sequence(sorted(files) if len(files) > 1 else _with_followers(files[0]), declared)
+        for files in sequences.values()
+    ]
+
+
+def _with_followers(path: Path) -> list[Path]:
+    if not (match := NUMBERED.fullmatch(path.name)) or not path.exists():
+        return [path]
+    others = filter(None, map(NUMBERED.fullmatch, os.listdir(path.parent)))
+    later = sorted(other[0] for other in others if other[1] == match[1] and other[2] > match[2])
+    if later:
+        logger.info("%s continues up to %s", path, later[-1])
+    return [path, *map(path.with_name, later)]
+
+
+def _describe_sequence(paths: list[Path], declared: Declared) -> Capture:
+    size = file_size(paths[0])
+    with open(paths[0], "rb", buffering=0) as file:
+        first, header_bytes = _read_header(paths[0], file.fileno(), 0)
+    if header_bytes + first.count("BLOCSIZE") > size:
+        raise first.error(f"BLOCSIZE is {first.count('BLOCSIZE')}, but the file has only {size} bytes")
+    shape = _shape(first, declared)
+    blocks = [block for path in paths for block in _scan(path, first, header_bytes)]
+    if not blocks:
+        raise first.error("there is no sound block")
+    step = _packets_per_block(first, shape, blocks)
+    if step is None:
+        if len(blocks) > 1:
+            logger.warning("%s: PKTIDX does not advance, so lost blocks cannot be noticed", paths[0])
+        placed = list(enumerate(blocks))
+    else:
+        placed = _place(blocks, step)
+    per_packet = Fraction(shape.fresh_samples, step) if step else Fraction(0)
+    epoch_ns = _time_ns(first, placed[0][1].packet, per_packet, shape.array.sample_rate_hz)
+    layout = replace(shape.layout, samples_per_item=shape.fresh_samples)
+    return Capture(paths[0], shape.array, layout, _runs(placed, shape), epoch_ns)
+
+
+def _read_header(path: Path, descriptor: int, offset: int) -> tuple[Header, int]:
+    """The header at an offset, and its length with any padding."""
+    fields: dict[str, str] = {}
+    text = ""
+    for at in range(0, _MAX_CARDS * _CARD, _CARD):
+        if at == len(text):
+            text += os.pread(descriptor, 128 * _CARD, offset + at).decode("latin-1")
+        card = text[at : at + _CARD]
+        if len(card) == _CARD and card[:8] == "END     ":
+            header = Header(path, fields)
+            return header, _padded(at + _CARD, header)
+        if len(card) < _CARD or card[8] not in "= ":
+            break
+        value = card[9:].strip()
+        value = value[1:].partition("'")[0] if value.startswith("'") else value.partition("/")[0]
+        fields[card[:8].strip()] = value.strip()
+    raise ValueError(f"{path} has no whole GUPPI header at byte {offset}")
+
+
+def _padded(size: int, header: Header) -> int:
+    return size + (-size % _DIRECT_IO_BYTES if header.number("DIRECTIO") else 0)
+
+
+def _shape(header: Header, declared: Declared) -> _Shape:
+    antennas, streams, bits = header.count("NANTS", 1), header.count("OBSNCHAN"), header.count("NBITS", 8)
+    if bits not in (4, 8):
+        raise header.error(f"NBITS is {bits}, and only 4 and 8 can be read")
+    npol = header.count("NPOL")
+    if npol not in (1, 2, 4):
+        raise header.error(f"NPOL is {npol}, but must be 1, 2 or 4")
+    # Observatories mean two polarisations by NPOL = 2. baseband means one, which only the user can know.
+    pols = 1 if npol == 1 or (npol == 2 and declared.polarizations == 1 and not declared.telescope) else 2
+    channels, extra = divmod(streams, antennas)
+    if extra:
+        raise header.error(f"OBSNCHAN = {streams} is not a multiple of NANTS = {antennas}")
+    sample_bytes, overlap = streams * pols * bits // 4, header.count("OVERLAP", 0, least=0)
+    samples, extra = divmod(header.count("BLOCSIZE"), sample_bytes)
+    if extra:
+        raise header.error(f"BLOCSIZE is not a whole number of samples of {sample_bytes} bytes")
+    if overlap >= samples:
+        raise header.error(f"OVERLAP is {overlap}, but a block has only {samples} samples")
+    total_mhz = header.number("OBSBW")
+    widths_mhz = [header.number("CHAN_BW"), total_mhz and total_mhz / channels]
+    with shaped(header.path):
+        band, rate_hz = band_and_rate(channels, header.number("OBSFREQ"), widths_mhz, header.number("TBIN"))
+        telescope = Array.from_shape(antennas * pols, channels, polarizations=pols).telescope
+        array = Array(replace(telescope, name=header.fields.get("TELESCOP", "")), band, rate_hz)
+    if streams == 1 and npol < 4 and rate_hz == 2 * abs(band.channel_width_hz or 0):
+        raise header.error("its samples are real, and only complex ones can be correlated")
+    lists = (header.fields[key] for key in sorted(header.fields) if key.startswith("ANTNMS"))
+    names = tuple(filter(None, ",".join(lists).split(",")))
+    if len(names) == len(set(names)) == antennas:
+        array = replace(array, telescope=replace(array.telescope, antennas=names))
+    time_first = header.fields.get("PKTFMT") == "SIMPLE" or header.number("CHANMAJ")
+    order = "time,antenna,channel,pol" if time_first else "antenna,channel,time,pol"
+    return _Shape(array, Layout(order, f"ci{bits}", samples), overlap)
+
+
+def _scan(path: Path, first: Header, header_bytes: int) -> Iterator[_Block]:
+    """A file's sound blocks. A damaged header is stepped over, taking it to be as long as the last."""
+    size, block_bytes = os.stat(path).st_size, first.count("BLOCSIZE")
+    offset = damaged = in_a_row = 0
+    cause = ""
+    with open(path, "rb", buffering=0) as file:
+        while offset < size and in_a_row < _MAX_DAMAGED_IN_A_ROW:
+            try:
+                header, length = _read_header(path, file.fileno(), offset)
+                block = _block(header, first, offset + length)
+            except ValueError as error:
+                if offset + header_bytes + block_bytes > size:
+                    break
+                damaged, in_a_row, cause = damaged + 1, in_a_row + 1, cause or str(error)
+            else:
+                if block.offset + block_bytes > size:
+                    break
+                header_bytes, in_a_row = length, 0
+                yield block
+            offset += header_bytes + block_bytes
+            # Not every writer pads the data too, and padding does not look like a card.
+            if not FIRST_CARD.match(os.pread(file.fileno(), _CARD, offset)):
+                offset += _padded(block_bytes, first) - block_bytes
+    if damaged:
+        logger.warning("%s; skipping %d damaged blocks", cause, damaged)
+    if offset < size:
+        state = "is damaged" if in_a_row else "is cut off mid-block"
+        logger.warning("%s %s: ignoring its last %d bytes", path, state, size - offset)
+
+
+def _block(header: Header, first: Header, offset: int) -> _Block:
+    def differs(key: str) -> bool:
+        return header.fields.get(key) != first.fields.get(key) and header.number(key) != first.number(key)
+
+    if key := next(filter(differs, _SHAPE_KEYS), None):
+        raise header.error(f"{key} changes in the block at byte {offset}")
+    retune_mhz = (header.number("OBSFREQ") or 0) - (first.number("OBSFREQ") or 0) if differs("OBSFREQ") else 0
+    packet = header.count("PKTIDX", None if "PKTIDX" in first.fields else 0, least=0)
+    return _Block(header.path, offset, packet, float(retune_mhz * 10**6))
+
+
+def _packets_per_block(header: Header, shape: _Shape, blocks: list[_Block]) -> int | None:
+    """How far PKTIDX moves from a block to the next; None if that is unknown."""
+    steps = Counter(
+        after.packet - block.packet for block, after in pairwise(blocks) if after.packet > block.packet
+    )
+    if len(blocks) > 1 and not steps:
+        return None
+    usual = min(steps, key=lambda step: (-steps[step], step), default=0)
+    fresh_bytes = replace(shape.layout, samples_per_item=shape.fresh_samples).item_bytes(shape.array)
+    packet_bytes = header.count("PKTSIZE", 0, least=0)
+    by_size = fresh_bytes // packet_bytes if packet_bytes and not fresh_bytes % packet_bytes else 0
+    stated = header.count("PIPERBLK", 0, least=0), by_size
+    return next((step for step in stated if step and not usual % step), usual or None)
+
+
+def _place(blocks: list[_Block], step: int) -> list[tuple[int, _Block]]:
+    """Number the blocks in time, leaving out any whose PKTIDX does not fit between its neighbours'."""
+    phase = Counter(block.packet % step for block in blocks).most_common(1)[0][0]
+    on_grid = [block for block in blocks if block.packet % step == phase]
+    kept: list[_Block] = []
+    for block, after in zip(on_grid, [*on_grid[1:], on_grid[-1]], strict=True):
+        last = kept[-1].packet if kept else -1
+        if block.packet > last and not last + (step if kept else 0) < after.packet < block.packet:
+            kept.append(block)
+    if len(kept) < len(blocks):
+        logger.warning(
+            "%s: skipping %d blocks whose PKTIDX is out of order", blocks[0].path, len(blocks) - len(kept)
+        )
+    return [((block.packet - kept[0].packet) // step, block) for block in kept]
+
+
+def _runs(placed: list[tuple[int, _Block]], shape: _Shape) -> list[Run]:
+    """Evenly spaced blocks make one run. Overlap samples come from the earlier block."""
+    packed = FileStore.packed(placed[0][1].path, 0, shape.array, shape.layout)
+    fresh, within = shape.fresh_samples, packed.strides[1:]
+    runs: list[Run] = []
+    store = packed
+    for position, (index, block) in enumerate(placed):
+        before_index, before = placed[position - 1]
+        follows = position > 0 and index == before_index + 1 and block.retune_hz == before.retune_hz
+        if not follows and shape.overlap:
+            whole = replace(packed, path=block.path, offset=block.offset)
+            runs.append(Run(whole, index * fresh, shape.overlap, retune_hz=block.retune_hz))
+        stride = block.offset - before.offset
+        if (
+            follows
+            and block.path == before.path
+            and (runs[-1].samples == fresh or stride == store.strides[0])
+        ):
+            store = replace(store, strides=(stride, *within))
+            runs[-1] = replace(runs[-1], store=store, samples=runs[-1].samples + fresh)
+        else:
+            store = FileStore(block.path, block.offset + shape.overlap * within[0], fresh, packed.strides)
+            runs.append(Run(store, index * fresh + shape.overlap, fresh, retune_hz=block.retune_hz))
+    return runs
+
+
+def _time_ns(
+    header: Header, packet: int, samples_per_packet: Fraction, rate_hz: float | None
+) -> Fraction | None:
+    """PKTIDX counts from SYNCTIME where that is given; the STT cards give the time of PKTSTART."""
+    if (sync_s := header.number("SYNCTIME")) and samples_per_packet:
+        return later_ns(sync_s * NS_PER_SECOND, packet * samples_per_packet, rate_hz)
+    if not (day := header.number("STT_IMJD")):
+        return None
+    seconds = (header.number("STT_SMJD") or 0) + (header.number("STT_OFFS") or 0)
+    packets = packet - header.count("PKTSTART", 0, least=0)
+    return later_ns(mjd_ns(day) + seconds * NS_PER_SECOND, packets * samples_per_packet, rate_hz)

@@ -1,0 +1,194 @@
+"""Writes voltages, with their times and gaps, as a SigMF recording."""
+
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xengine.captures.sigmf import DATATYPES, EXTENSION_VERSION, PACKED_DATATYPE
+from xengine.captures.sigmf_files import ARCHIVES, DATA, META
+from xengine.model import Array, Clock
+from xengine.model.clock import format_time
+from xengine.model.layout import SAMPLE_TYPES
+from xengine.model.stream import Gaps
+from xengine.writers.destination import Destination
+
+logger = logging.getLogger(__name__)
+
+# The metadata is rewritten this often, or less once that would take a twentieth of the time.
+_SAVE_SECONDS = 1.0
+_SAVE_SHARE = 20
+
+
+class _JsonList:
+    """A list that waits on disk, so that memory does not grow with the number of gaps."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self._size = 0
+
+    def extend(self, entries: list[dict[str, Any]]) -> None:
+        text = "".join(f",\n{json.dumps(entry)}" for entry in entries).encode()
+        _write_all(self._file, text)
+        self._size += len(text)
+
+    def copy_to(self, file: IO[bytes]) -> None:
+        self._file.truncate(self._size)  # less whatever a full disk cut short
+        self._file.seek(min(1, self._size))  # past the first comma
+        shutil.copyfileobj(self._file, file)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class RecordingWriter:
+    """Writes NAME.sigmf-data and NAME.sigmf-meta, from the first sample on.
+
+    The metadata is replaced whole every second and says how many samples it covers, so that a recording whose
+    writer was killed can be read up to there.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], array: Array, sample_type: str, *, overwrite: bool = False
+    ) -> None:
+        name = os.path.expanduser(path).removesuffix(META).removesuffix(DATA)
+        if name.lower().endswith(ARCHIVES):
+            raise ValueError(f"{path} names an archive, but a recording is a pair of files: end it in {META}")
+        self._data_name = Destination(Path(name + DATA), overwrite=overwrite)
+        self._meta_name = Destination(Path(name + META), overwrite=overwrite)
+        self._array, self._sample_type, self._overwrite = array, sample_type, overwrite
+        self._data: IO[bytes] | None = None
+        self._clock = array.clock()
+        self._shifted_from: Clock | None = None
+        self._next: tuple[int, float] | None = None
+        self._save_at = 0.0
+        self.samples = 0
+
+    def write(
+        self, voltages: NDArray[Any], first_sample: int, clock: Clock, retune_hz: float, gaps: Gaps
+    ) -> None:
+        """Add contiguous bytes ``[time, channel, input, byte]``, within which the ``gaps`` lie."""
+        if len(gaps):  # other readers of SigMF see zeros
+            voltages = voltages.copy()
+            for times, channels, inputs in (gaps - np.array([[first_sample], [0], [0]])).tolist():
+                voltages[slice(*times), slice(*channels), slice(*inputs)] = SAMPLE_TYPES[
+                    self._sample_type
+                ].zero_byte
+        with self._data_name.named_errors():
+            _write_all(self._data or self._create(), voltages.reshape(-1).data)
+            index = self._index(first_sample, clock)
+            if (index, retune_hz) != self._next:
+                self._segments.extend([self._segment(index, retune_hz)])
+            self._annotations.extend([self._annotation(box, first_sample) for box in sorted(gaps.tolist())])
+        self._next = index + len(voltages), retune_hz
+        self.samples += len(voltages)
+        if (now := time.monotonic()) >= self._save_at:
+            self._save()
+            self._save_at = now + max(_SAVE_SECONDS, _SAVE_SHARE * (time.monotonic() - now))
+
+    def close(self) -> None:
+        """Finish with the samples written so far, also after a failure."""
+        data, self._data = self._data, None
+        if data is None:
+            return
+        try:
+            with data:
+                sample_bytes = SAMPLE_TYPES[self._sample_type].size * self._streams
+                data.truncate(self.samples * sample_bytes)
+            if self.samples:
+                self._save()
+            else:
+                self._data_name.path.unlink()
+        finally:
+            self._segments.close()
+            self._annotations.close()
+
+    @property
+    def _streams(self) -> int:
+        return self._array.band.channels * self._array.telescope.n_inputs
+
+    def _create(self) -> IO[bytes]:
+        folder = self._data_name.path.parent
+        self._segments, self._annotations = _JsonList(folder), _JsonList(folder)
+        if self._overwrite:
+            self._meta_name.path.unlink(missing_ok=True)
+        self._data = open(self._data_name.path, "wb" if self._overwrite else "xb", buffering=0)  # noqa: SIM115
+        return self._data
+
+    def _index(self, first_sample: int, clock: Clock) -> int:
+        """A recording has one epoch, so samples that come with another keep their time, not their index."""
+        if self._clock.epoch_ns is None or clock == self._clock:
+            self._clock = clock
+            return first_sample
+        if clock != self._shifted_from:
+            self._shifted_from = clock
+            logger.warning(
+                "the time tags have moved the epoch: renumbering the recorded samples to keep their times"
+            )
+        index = self._clock.sample_at(clock.time_ns(first_sample))
+        if index < 0:
+            raise ValueError("the time tags have gone back to before the recording's epoch")
+        return index
+
+    def _segment(self, index: int, retune_hz: float) -> dict[str, Any]:
+        segment: dict[str, Any] = {"core:sample_start": self.samples, "core:global_index": index}
+        if self._clock.epoch_ns is not None and self._clock.sample_rate_hz is not None:
+            segment["core:datetime"] = format_time(self._clock.time_ns(index))
+        band = self._array.band
+        if band.first_channel_hz is not None and band.channel_width_hz is not None:
+            segment["core:frequency"] = float(band.frequencies_hz()[[0, -1]].mean()) + retune_hz
+        return segment | {"xengine:retune_hz": retune_hz}
+
+    def _annotation(self, box: list[list[int]], first_sample: int) -> dict[str, Any]:
+        (start, stop), channels, inputs = box
+        return {
+            "core:sample_start": self.samples + start - first_sample,
+            "core:sample_count": stop - start,
+            "core:label": "missing",
+            "xengine:missing_channels": channels,
+            "xengine:missing_inputs": inputs,
+        }
+
+    def _save(self) -> None:
+        info = {
+            "core:version": "1.2.0",
+            "core:datatype": DATATYPES.get(self._sample_type, PACKED_DATATYPE),
+            "core:num_channels": self._streams,
+            "core:sample_rate": self._clock.sample_rate_hz,
+            "core:recorder": "gr-xengine",
+            "core:extensions": [
+                {"name": "xengine", "version": EXTENSION_VERSION, "optional": self._sample_type in DATATYPES}
+            ],
+            "xengine:sample_type": self._sample_type,
+            "xengine:samples": self.samples,
+            "xengine:epoch_ns": self._clock.epoch_ns,
+            "xengine:array": {"telescope": asdict(self._array.telescope), "band": asdict(self._array.band)},
+        }
+        known = {key: value for key, value in info.items() if value is not None}
+        draft = self._meta_name.draft
+        try:
+            with self._meta_name.named_errors(), open(draft, "wb") as file:
+                file.write(f'{{"global": {json.dumps(known)},\n"captures": ['.encode())
+                self._segments.copy_to(file)
+                file.write(b'],\n"annotations": [')
+                self._annotations.copy_to(file)
+                file.write(b"]}\n")
+            os.replace(draft, self._meta_name.path)
+        finally:
+            with suppress(FileNotFoundError):
+                draft.unlink()
+
+
+def _write_all(file: IO[bytes], data: Any) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest) :]
