@@ -24,6 +24,7 @@ REQUIRED = {
     "zmq": "pyzmq",
     "tqdm": "tqdm",
     "erfa": "pyerfa",
+    "astropy_iers_data": "astropy-iers-data",
     "threadpoolctl": "threadpoolctl",
 }
 EXTRAS = {
