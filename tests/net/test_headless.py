@@ -156,6 +156,34 @@ def test_a_block_that_fails_ends_the_run_with_its_cause(relay):
     assert len(errors) == 1 and "there is no input 3" in errors[0]
 
 
+@pytest.mark.parametrize(
+    ("sink", "cause"),
+    [
+        ("Broken('broken', ['u1'], [])", "error: sink failed: ZeroDivisionError"),
+        ("blocks.file_sink(1, '/dev/full')", "write failed"),
+    ],
+)
+def test_another_authors_block_that_fails_ends_the_run_too(tmp_path, sink, cause):
+    (tmp_path / "a.py").write_text(f"""
+import resource
+from gnuradio import blocks, gr
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+class Broken(gr.sync_block):
+    def work(self, inputs, outputs):
+        return 1 // 0
+
+class graph(gr.top_block):
+    def __init__(self):
+        gr.top_block.__init__(self, "Graph", catch_exceptions=True)
+        self.sink = {sink}
+        self.connect(blocks.null_source(1), self.sink)
+""")
+    result = xengine("run", tmp_path / "a.py", timeout=30)
+    assert result.returncode != 0 and cause in result.stderr
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_drains_closes_the_file_and_exits_0(relay, folder, number):
     process, through, subscriber = relay("--status-seconds", "0.1")

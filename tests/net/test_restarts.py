@@ -117,7 +117,7 @@ def test_a_subscriber_is_killed_and_replay_waits_for_the_next(folder, start):
             assert publisher.publish(random_dump(later), timeout_seconds=30)
     log = second.communicate(timeout=30)[1]
     assert second.returncode == 0
-    assert re.search(f"received {100 - index} dumps, dumps lost 0, dumps before joining {index};", log)
+    assert re.search(f"received {100 - index} dumps, dumps lost 0, dumps before joining {index}$", log)
     saved = np.load(folder / "a.npz")
     assert (saved["vis"] == [random_dump(later).vis for later in range(index, 100)]).all()
 

@@ -272,6 +272,17 @@ def test_missing_keys_never_mean_no_encryption(tmp_path):
         Subscriber(f"ipc://{tmp_path}/dumps", keys=tmp_path)
 
 
+def test_a_program_that_never_closes_its_sockets_still_exits(tmp_path):
+    create_keys(tmp_path)
+    script = f"""
+from xengine.net import Publisher, Subscriber
+publisher = Publisher("{ANY_PORT}", keys=".")
+subscriber = Subscriber(publisher.endpoint, keys=".")
+subscriber.receive(0.1)
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, timeout=30).returncode == 0
+
+
 def test_the_subscriber_needs_no_gnu_radio():
     script = "import sys, xengine.net, xengine.cli.listen; sys.exit('gnuradio' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -67,6 +67,10 @@ def load_script(path: Path, settings: Mapping[str, str]) -> tuple[Callable[[], A
     for name in variables.keys() & settings.keys():
         arguments = [ast.Constant(name), ast.Constant(settings[name]), variables[name].value]
         variables[name].value = ast.Call(ast.Name("_xengine_value", ast.Load()), arguments, [])
+    # GNU Radio's "catching" ends a C++ block's thread and leaves the rest waiting for ever. Abort instead.
+    for node in ast.walk(definition):
+        if isinstance(node, ast.keyword) and node.arg == "catch_exceptions":
+            node.value = ast.Constant(False)
     names: dict[str, Any] = {"__name__": path.stem, "__file__": str(path), "_xengine_value": _value}
     exec(compile(ast.fix_missing_locations(tree), path, "exec"), names)
     top_block = names[definition.name]

@@ -10,6 +10,8 @@ import signal
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from xengine.cli._dump_options import add_file_arguments, writer_options
+
 if TYPE_CHECKING:
     from xengine.model import Visibilities
 
@@ -24,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="as tcp://127.0.0.1:5555; the channel ranges of several are joined by dump time",
     )
     parser.add_argument("--out", metavar="FILE", help="write a .npz, .uvh5, .ms or .uvfits")
-    parser.add_argument("--overwrite", action="store_true", help="replace output that exists")
+    add_file_arguments(parser)
     parser.add_argument("--dumps", type=int, default=math.inf, metavar="N", help="stop after this many dumps")
     parser.add_argument("--follow", action="store_true", help="when a run ends, wait for the next")
     parser.add_argument("--timeout", type=float, metavar="S", help="fail after this long with no dump")
@@ -44,12 +46,14 @@ def run(args: argparse.Namespace) -> None:
 
     if args.dumps < 1:
         raise ValueError(f"--dumps must be at least 1, not {args.dumps}")
+    if not args.out and (args.rotate_mb or args.rotate_seconds):
+        raise ValueError("there is no file to rotate: give --out")
     signals: list[int] = []
     taken = 0
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, lambda got, _: signals.append(got)))
-        writer = open_writer(args.out, overwrite=args.overwrite) if args.out else None
+        writer = open_writer(args.out, **writer_options(args)) if args.out else None
         if writer:
             stack.callback(writer.close)  # after a failure too: what has arrived will not come again
         subscriber = stack.enter_context(
@@ -75,8 +79,7 @@ def run(args: argparse.Namespace) -> None:
         for name, count in subscriber.counters().items()
         if name == "dumps_lost" or (count and name != "dumps_received")
     ]
-    written = f"; wrote {args.out}" if writer and taken else ""
-    logger.info("received %s dumps%s%s", f"{taken:,}", "".join(mishaps), written)
+    logger.info("received %s dumps%s", f"{taken:,}", "".join(mishaps))
 
 
 def _describe(dump: "Visibilities") -> str:

@@ -5,13 +5,18 @@ its files, and a block that fails ends it with the cause.
 """
 
 import argparse
+import logging
 import os
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from xengine.cli import _flowgraph, _status
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +57,7 @@ def _run_script(script: Path, settings: dict[str, str], args: argparse.Namespace
     build, names = _flowgraph.load_script(script, settings)
     window = _offscreen_application(names["Qt"]) if "Qt" in names else None
     flowgraph = build()
+    failures = _catch_failures_of_python_blocks(flowgraph)
     started = False
 
     def run_snippets(section: str) -> None:
@@ -60,6 +66,8 @@ def _run_script(script: Path, settings: dict[str, str], args: argparse.Namespace
 
     def tick() -> None:
         nonlocal started
+        if failures:
+            raise failures[0]
         if not started:
             started = True
             if hasattr(flowgraph, "flowgraph_started"):
@@ -72,7 +80,25 @@ def _run_script(script: Path, settings: dict[str, str], args: argparse.Namespace
     totals = _status.supervise(flowgraph, args, on_tick=tick)
     run_snippets("after_stop")
     totals.pop("ring_fill", None)
-    _status.logger.info("finished: %s", _status.status_line(totals))
+    logger.info("finished: %s", _status.status_line(totals))
+
+
+def _catch_failures_of_python_blocks(flowgraph: Any) -> list[Exception]:
+    """Where embedded blocks' exceptions will be, so that they too end the run with its files closed."""
+    failures: list[Exception] = []
+
+    def guarded(name: str, work: Callable[..., int], *arguments: Any) -> int:
+        try:
+            return work(*arguments)
+        except Exception as error:
+            failures.append(RuntimeError(f"{name} failed: {error!r}"))
+            failures[-1].__cause__ = error
+            return -1  # WORK_DONE
+
+    for name, block in vars(flowgraph).items():
+        if work := getattr(block, "handle_general_work", None):
+            block.handle_general_work = partial(guarded, name, work)
+    return failures
 
 
 def _offscreen_application(qt: Any) -> Any:

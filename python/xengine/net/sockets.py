@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import math
 import re
 import socket as system
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,8 @@ from xengine.net import curve
 
 Options = Mapping[zmq.SocketOption, int]
 LOOPBACK = "127.0.0.1"
+_CONNECTED = zmq.EVENT_HANDSHAKE_SUCCEEDED
+_HANG_UP = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 # A host that vanishes sends no FIN. ZeroMQ's own heartbeats would also drop a reader that is only slow.
 _KEEPALIVE = {
@@ -122,13 +125,12 @@ class Client(_Socket):
     def __init__(self, kind: int, endpoint: str | int, keys: curve.Folder | None, options: Options) -> None:
         super().__init__(kind, endpoint, options)
         self._connected = False
-        self._failed_handshakes = 0
-        self._monitor = self.socket.get_monitor_socket(
-            _REFUSALS
-            | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-            | zmq.EVENT_HANDSHAKE_SUCCEEDED
-            | zmq.EVENT_DISCONNECTED
-        )
+        # A server that wants other keys often just hangs up. So does one that is killed, but only once.
+        self._hang_ups_left: float = 5
+        self.socket.monitor("inproc://events", _REFUSALS | _HANG_UP | _CONNECTED | zmq.EVENT_DISCONNECTED)
+        self._monitor = self.socket.context.socket(zmq.PAIR)
+        self._monitor.rcvhwm = 0  # a full queue of events would block ZeroMQ's thread
+        self._monitor.connect("inproc://events")
         try:
             if keys:
                 curve.secure_client(self.socket, keys)
@@ -141,15 +143,12 @@ class Client(_Socket):
         """Raises ConnectionError if the server turns us away, which ZeroMQ would keep to itself."""
         while self._monitor.poll(0):
             event = recv_monitor_message(self._monitor)["event"]
-            self._connected = event == zmq.EVENT_HANDSHAKE_SUCCEEDED
-            if self._connected:
-                self._failed_handshakes = 0
-            # A server that cannot decrypt the greeting just hangs up, but so does one that is killed.
-            self._failed_handshakes += event == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-            if event & _REFUSALS or self._failed_handshakes >= 5:
+            self._connected = event == _CONNECTED
+            self._hang_ups_left = math.inf if self._connected else self._hang_ups_left - (event == _HANG_UP)
+            if event & _REFUSALS or self._hang_ups_left <= 0:
                 raise ConnectionError(
                     f"{self.endpoint} refused the connection: the keys are missing or wrong, "
-                    "or it is another kind of socket"
+                    "or something else listens there"
                 )
         return self._connected
 

@@ -1,6 +1,8 @@
 """The connection to one publisher, and the account of every dump that did not arrive."""
 
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Sequence
 
@@ -18,6 +20,7 @@ logger = logging.getLogger(__name__)
 _MOST_QUEUED = 256
 # ZeroMQ counts messages, not bytes, and a full queue jams if its limit changes. So its own stays short.
 _SOCKET_QUEUE = 4
+_PATIENCE_SECONDS = 5.0
 
 
 def start_of(dump: Visibilities) -> int:
@@ -38,6 +41,7 @@ class Subscription:
         self._most_dumps = 1
         self._follow = follow
         self._connected = False
+        self._expected_by = time.monotonic() + _PATIENCE_SECONDS
         self._run: str | None = None
         self._run_is_over = False
         self._next_sequence = 0
@@ -138,5 +142,9 @@ class Subscription:
 
     def _watch_connection(self) -> None:
         was_connected, self._connected = self._connected, self._client.is_connected()
+        if time.monotonic() > self._expected_by:
+            self._expected_by = math.inf
+            if not self._connected and self._run is None:
+                logger.info("no publisher answers on %s yet; still trying", self.endpoint)
         if was_connected and not self._connected and not self._run_is_over and not self.socket.poll(0):
             logger.warning("the publisher on %s left before its end; waiting for it to return", self.endpoint)
