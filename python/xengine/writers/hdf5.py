@@ -10,6 +10,9 @@ from xengine.writers.journal import JournalledFile
 
 # HDF5's own limit lets its cache of indexes grow with the file, to hundreds of MB.
 _INDEX_CACHE_BYTES = 2**19
+_CHUNK_CACHE_BYTES = 2**20  # for each dataset
+# gzip stops at 1,032 to 1, so a dataset that claims more than this many times its file's size lies.
+_MAX_COMPRESSION = 2000
 
 
 class Hdf5Transactions:
@@ -34,8 +37,17 @@ def open_hdf5(path: Path) -> Iterator[Any]:
     """The root group, read-only, with the changes of an interrupted commit made."""
     import h5py
 
-    with JournalledFile(path, "r") as file, h5py.File(file if file.has_changes else path, "r") as root:
+    with (
+        JournalledFile(path, "r") as file,
+        h5py.File(file if file.has_changes else path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES) as root,
+    ):
         _limit_cache(root)
+
+        def check_size(name: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset) and item.shape and item.nbytes > _MAX_COMPRESSION * file.size:
+                raise ValueError(f"its {name} claims {item.nbytes} bytes, which the file cannot hold")
+
+        root.visititems(check_size)
         closer = weakref.finalize(file, root.close)
         yield root
         closer.detach()

@@ -4,6 +4,7 @@ pyuvdata writes only whole observations from memory. So it makes the tables from
 observation, and the rows are then streamed into them through casacore.
 """
 
+import ctypes
 import errno
 import shutil
 import warnings
@@ -20,8 +21,8 @@ from xengine.writers.rows import catalog_entry, history
 
 # Data, weight and flag for each visibility, and the other columns for each row.
 _VALUE_BYTES, _ROW_BYTES = 12.125, 100
-# casacore ends the process when it cannot flush a table, so this much of the disk is left free.
-_SPARE_BYTES = 2**26
+# casacore does not say why a write failed, so a full disk is noticed this far ahead.
+_SPARE_BYTES = 2**24
 
 
 class MeasurementSetOutput(PhasedOutput):
@@ -44,17 +45,18 @@ class MeasurementSetOutput(PhasedOutput):
         self._scan += phased.field != self._field
         self._field = phased.field
         start = self.dumps * n_rows
-        self._table.addrows(start + n_rows - self._table.nrows())
-        for name, values in self._columns(phased).items():
-            column = np.full(n_rows, values) if np.isscalar(values) else np.ascontiguousarray(values)
-            self._table.putcol(name, column, start, n_rows)
+        with self._casacore_errors():
+            self._table.addrows(start + n_rows - self._table.nrows())
+            for name, values in self._columns(phased).items():
+                column = np.full(n_rows, values) if np.isscalar(values) else np.ascontiguousarray(values)
+                self._table.putcol(name, column, start, n_rows)
         self.size += size
 
     def finish(self) -> None:
         from casacore import tables
         from pyuvdata.utils.io import ms
 
-        self._table.close()
+        self.resources.close()
         if len(self.fields) > 1:
             with _offline_pyuvdata():
                 skeleton = self._skeleton()
@@ -104,7 +106,22 @@ class MeasurementSetOutput(PhasedOutput):
         with _offline_pyuvdata():
             self._skeleton().write_ms(str(self.draft), flip_conj=True, run_check=False)
         self._table = tables.table(str(self.draft), readonly=False, ack=False)
-        self.resources.callback(self._table.close)
+        self.resources.callback(self._close_table)
+
+    def _close_table(self) -> None:
+        with self._casacore_errors():
+            self._table.flush()
+        self._table.close()
+
+    @contextmanager
+    def _casacore_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            # Closing or freeing a table that cannot be flushed ends the process, so it is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._table))
+            self.resources.pop_all()
+            raise OSError(f"{self.path} could not be written, and may have no room: {error}") from None
 
     def _columns(self, phased: PhasedDump) -> dict[str, Any]:
         time = float((phased.date - MJD_ZERO) * SECONDS_PER_DAY)

@@ -4,6 +4,7 @@ import io
 import math
 import struct
 import tempfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -124,12 +125,23 @@ def read_npz(path: Path) -> Iterator[Visibilities]:
                     raise ValueError("it lists a member that is larger than itself")
                 yield from _read_archive(archive)
         except _DAMAGE as error:
-            reason = error.args[0] if error.args else "it is cut short"
+            reason = str(error).strip('"') or "it is cut short"
             raise ValueError(f"{path} is not a whole .npz of visibilities: {reason}") from None
 
 
 # What zipfile, numpy and json raise on damaged input.
-_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+    EOFError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
 
 
 def _read_archive(archive: zipfile.ZipFile) -> Iterator[Visibilities]:

@@ -21,8 +21,6 @@ from xengine.writers.rows import PRODUCTS, packed_places
 _JITTER_SECONDS = 1e-4
 # What reading takes, for each visibility of a dump.
 _WORKING_BYTES = 48
-# gzip stops at 1,032 to 1, so a dataset that claims more than this many times its file's size lies.
-_MAX_COMPRESSION = 2000
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,6 @@ class ForeignFile:
 
     def __init__(self, root: Any) -> None:
         self._header, self._data = root["Header"], root["Data"]
-        self._limit = _MAX_COMPRESSION * root.id.get_filesize()
         times = self._read("time_array")
         if times.ndim != 1 or not times.size or not (np.abs(times - 2_500_000) < 1e5).all():
             raise ValueError("its time_array is empty, or not all Julian dates from 1858 to 2406")
@@ -125,10 +122,7 @@ class ForeignFile:
     def _read(self, name: str) -> NDArray[Any]:
         if name not in self._header:
             raise ValueError(f"its header lacks {name}")
-        dataset = self._header[name]
-        if dataset.nbytes > self._limit:
-            raise ValueError(f"its {name} claims {dataset.nbytes} bytes, which the file cannot hold")
-        return np.asarray(dataset[()])
+        return np.asarray(self._header[name][()])
 
     def _telescope(self) -> tuple[Telescope, Site]:
         if "telescope_frame" in self._header and _text(self._read("telescope_frame")) != "itrs":
@@ -157,8 +151,6 @@ class ForeignFile:
             # Files from before version 1.0 have an axis of spectral windows.
             if self._data[name].shape not in (expected, (n_rows, 1, *expected[1:])):
                 raise ValueError(f"its {name} has shape {self._data[name].shape}, and its header {expected}")
-        if self._data["visdata"].nbytes > self._limit:
-            raise ValueError("its visdata claims more bytes than the file can hold")
         needed = self.band.channels * baseline_count(self.telescope.n_inputs) * _WORKING_BYTES
         if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             raise ValueError(f"a dump of all its baselines needs {needed / 2**30:.0f} GiB of memory")
@@ -201,7 +193,8 @@ def _degrees(ra: Any, dec: Any) -> tuple[float, float]:
 
 
 def _text(value: Any) -> str:
-    return bytes(np.asarray(value).item()).decode(errors="replace")
+    text = np.asarray(value).item()
+    return text.decode(errors="replace") if isinstance(text, bytes) else str(text)
 
 
 def _feeds(codes: list[int]) -> str:
