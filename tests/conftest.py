@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from xengine.kernels.device import why_no_gpu
+from xengine.kernels.gpu.tiled_herk import KERNELS, usable_kernels
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -27,3 +28,13 @@ def shared_data(request):
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in KERNELS)])
+def backend(request):
+    """A correlator's options for the CPU, and for each GPU kernel."""
+    if request.param == "cpu":
+        return {"device": "cpu"}
+    if request.param not in usable_kernels():
+        pytest.skip(f"this GPU cannot run {request.param}")
+    return {"device": "gpu", "kernel": request.param}

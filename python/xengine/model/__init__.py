@@ -3,6 +3,7 @@
 from xengine.model.band import Band
 from xengine.model.baselines import antenna_order, baseline_index, baseline_inputs, full_matrix
 from xengine.model.clock import Clock
+from xengine.model.gains import Gains
 from xengine.model.layout import Layout
 from xengine.model.telescope import Array, Site, Telescope
 from xengine.model.visibilities import Flag, Visibilities
@@ -12,6 +13,7 @@ __all__ = [
     "Band",
     "Clock",
     "Flag",
+    "Gains",
     "Layout",
     "Site",
     "Telescope",

@@ -1,0 +1,80 @@
+"""Correlate a capture, and save or publish its visibilities."""
+
+import argparse
+import logging
+import time
+from typing import Any
+
+from xengine.cli import _capture_options, _dump_options, _status
+from xengine.kernels.device import DEVICES
+from xengine.model.clock import format_time
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _capture_options.add_arguments(parser)
+    group = parser.add_argument_group("correlator")
+    period = group.add_mutually_exclusive_group(required=True)
+    period.add_argument("--integration-samples", type=int, metavar="K", help="samples in a dump")
+    period.add_argument("--integration-seconds", type=float, metavar="S", help="seconds in a dump")
+    group.add_argument("--device", choices=DEVICES, default="auto", help="(default: a GPU if there is one)")
+    group.add_argument(
+        "--kernel", default="auto", metavar="NAME", help="wgmma, mma, ... (default: the fastest)"
+    )
+    group.add_argument(
+        "--phase-centre",
+        type=float,
+        nargs=2,
+        metavar=("RA", "DEC"),
+        help="track this ICRS position, in degrees",
+    )
+    group.add_argument("--no-cable-delays", action="store_true", help="ignore the array file's cable delays")
+    _dump_options.add_output_arguments(parser)
+    _status.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from gnuradio import gr
+
+    if not (args.out or args.publish):
+        raise ValueError("there is nowhere for the visibilities to go: give --out or --publish")
+    source = _capture_options.capture_source(args)
+    correlator = _correlator(args, source.reader)
+    flowgraph = gr.top_block()
+    flowgraph.connect(source, correlator)
+    for sink in _dump_options.dump_sinks(args):
+        flowgraph.connect(correlator, sink)
+    started = time.monotonic()
+    totals = _status.supervise(flowgraph, args, source.reader.total_samples)
+    print(_summary(source.reader, totals, time.monotonic() - started))
+
+
+def _correlator(args: argparse.Namespace, reader: Any) -> Any:
+    from xengine import blocks
+
+    # Tracking needs the time before the first tag brings it.
+    start_time = format_time(reader.clock.time_ns(0)) if args.phase_centre else None
+    return blocks.Correlator(
+        reader.array,
+        integration_samples=args.integration_samples,
+        integration_seconds=args.integration_seconds,
+        layout=reader.layout,
+        start_time=start_time,
+        device=args.device,
+        kernel=args.kernel,
+        phase_centre=args.phase_centre,
+        cable_delays=not args.no_cable_delays,
+    )
+
+
+def _summary(reader: Any, totals: dict[str, Any], seconds: float) -> str:
+    array, layout, samples = reader.array, reader.layout, totals["samples_in"]
+    gigabytes = samples * layout.item_bytes(array) / layout.samples_per_item / 1e9
+    speed = f"{gigabytes / seconds:.3g} GB/s"
+    if totals["seconds_in"]:
+        speed += f", {totals['seconds_in'] / seconds:.3g}x real time"
+    return (
+        f"Correlated {samples:,} samples of {array.telescope.n_inputs} inputs x {array.band.channels} channels "
+        f"in {seconds:.2f} s ({speed}): {_status.status_line(totals | {'real_time_factor': None, 'ring_fill': None})}"
+    )

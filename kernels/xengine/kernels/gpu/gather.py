@@ -1,0 +1,41 @@
+"""`xengine.kernels.gather` on the current CUDA stream."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xengine.kernels.device import array_module
+from xengine.kernels.gpu.launch import Program, ceil_div, struct
+
+THREADS = 256
+THREAD_SAMPLES = 16
+
+# By the bytes of a stored sample.
+PROGRAMS = {
+    1: Program("gather.cu", ("-DSAMPLE=short", "-DNIBBLES")),
+    2: Program("gather.cu", ("-DSAMPLE=short",)),
+    4: Program("gather.cu", ("-DSAMPLE=int",)),
+    8: Program("gather.cu", ("-DSAMPLE=i64",)),
+}
+
+
+def gather(
+    ring: Any, first: int, shifts: NDArray[np.int64], plain: Any, zero_byte: int, real_shift: int
+) -> None:
+    items, item_samples, _, _, pols = ring.shape
+    samples, channels, inputs = plain.shape
+    shape = struct(
+        first, samples, items, item_samples, channels, inputs, pols, *ring.strides, zero_byte, real_shift
+    )
+    grid = ceil_div(channels * inputs * ceil_div(samples, THREAD_SAMPLES), THREADS)
+    arguments = ring, array_module("gpu").asarray(shifts), plain, shape
+    PROGRAMS[ring.itemsize].kernel("gather")((grid,), (THREADS,), arguments)
+
+
+def erase(plain: Any, boxes: NDArray[np.int64]) -> None:
+    _, channels, inputs = plain.shape
+    largest = int(np.diff(boxes).prod(axis=1).max())
+    grid = len(boxes), min(ceil_div(largest, 8 * THREADS), max(4096 // len(boxes), 8))
+    arguments = plain, array_module("gpu").asarray(boxes, order="C"), np.int64(channels), np.int64(inputs)
+    PROGRAMS[plain.itemsize].kernel("erase")(grid, (THREADS,), arguments)

@@ -1,0 +1,35 @@
+"""Correlation of complex int16 and complex64, through the BLAS of either device in double precision."""
+
+from typing import Any
+
+import numpy as np
+
+from xengine.kernels.device import module_of
+
+# Keeps the widened copy and its products near this many values. A piece of int16 this long sums exactly.
+PIECE_VALUES = 2**21
+
+
+def accumulate_wide(voltages: Any, sums: Any, clipped: Any, fourth: Any, clip_level: float) -> None:
+    """As `xengine.kernels.cpu.accumulate`, for int16 with int64 sums or float32 with float64 sums."""
+    xp = module_of(voltages)
+    samples, channels, inputs, _ = voltages.shape
+    piece_samples = max(min(samples, PIECE_VALUES // inputs), 1)
+    piece_channels = max(PIECE_VALUES // (inputs * max(piece_samples, inputs)), 1)
+    i, j = np.tril_indices(inputs)
+    triangle, off_diagonal = xp.asarray(i * inputs + j), xp.asarray(i != j)
+    for channel in range(0, channels, piece_channels):
+        here = slice(channel, channel + piece_channels)
+        for start in range(0, samples, piece_samples):
+            parts = (
+                voltages[start : start + piece_samples, here]
+                .transpose(1, 2, 0, 3)
+                .astype(np.float64, order="C")
+            )
+            x = parts.view(np.complex128)[..., 0]
+            products = (x @ x.conj().transpose(0, 2, 1)).reshape(len(x), -1).take(triangle, axis=1)
+            sums[here, :, 0] += products.real.astype(sums.dtype)
+            sums[here, :, 1] += (products.imag * off_diagonal).astype(sums.dtype)
+            real, imaginary = parts[..., 0], parts[..., 1]
+            clipped[here] += (xp.maximum(abs(real), abs(imaginary)) >= clip_level).sum(axis=2)
+            fourth[here] += xp.square(real * real + imaginary * imaginary).sum(axis=2)

@@ -1,0 +1,45 @@
+"""What can be checked of the GPU kernels with no GPU."""
+
+from collections import Counter
+from importlib.resources import files
+
+import pytest
+
+from nvrtc import ARCHITECTURES, compile_with_nvrtc
+from xengine.kernels.gpu import corner_turn, gather
+from xengine.kernels.gpu.tiled_herk import KERNELS
+
+
+def programs_for(capability):
+    herks = [kernel for kernel in KERNELS.values() if capability in kernel.capabilities]
+    # The kernel that a card takes by default, in each variant, and the one that serves any card.
+    return {
+        *map(herks[0].variant, (None, 1000, 1024)),
+        herks[-1].variant(None),
+        *corner_turn.PROGRAMS,
+        *gather.PROGRAMS.values(),
+    }
+
+
+@pytest.mark.parametrize("capability", ARCHITECTURES)
+def test_every_source_compiles(capability):
+    for program in programs_for(capability):
+        log = compile_with_nvrtc(program.source(), [*program.all_options(), "--ptxas-options=-v"], capability)
+        assert "Performance Loss" not in log, program
+
+
+def test_no_source_is_left_out():
+    sources = {path.name for path in files("xengine.kernels.gpu").iterdir() if path.name.endswith(".cu")}
+    assert sources == {program.file for capability in ARCHITECTURES for program in programs_for(capability)}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_tasks_cover_the_triangle_once(name):
+    for strips in range(1, 60):
+        covered = Counter(
+            (task.first_row + row, task.first_column + column)
+            for task in KERNELS[name].tasks(strips)
+            for row in range(task.rows)
+            for column in range(task.columns or row + 1)
+        )
+        assert covered == Counter((row, column) for row in range(strips) for column in range(row + 1))
