@@ -111,7 +111,10 @@ def test_the_sun_survives_flagging_in_one_lwa_sample(shared_data, tmp_path):
         "--start-time",
         "2024-06-27T17:32:27",
     )
-    for words in ("correlate", *capture, "--out", raw), ("flag", raw, "--out", flagged):
+    for words in (
+        ("correlate", *capture, "--integration-samples", 1024, "--out", raw),
+        ("flag", raw, "--out", flagged),
+    ):
         result = xengine(*words)
         assert result.returncode == 0, result.stderr
     peak = make_image(list(read_dumps(flagged))).peak()

@@ -179,8 +179,8 @@ class Flagger:
         """Flags ``[channel, input]``."""
         autos = auto_baselines(dump.telescope.n_inputs)
         power = to_host(amplitudes.take(self._xp.asarray(autos), axis=1))
-        counts, incoming = (x if x.shape[1] == 1 else x[:, autos] for x in (dump.counts, dump.flags))
-        counts = np.maximum(counts, 0).astype(np.float32)
+        given, incoming = (x if x.shape[1] == 1 else x[:, autos] for x in (dump.counts, dump.flags))
+        counts = np.maximum(given, 0).astype(np.float32)
         masked = self._masks.masked_inputs(dump.telescope)
         usable = np.isfinite(power) & (incoming == 0) & ~masked_channels[:, None] & ~masked
         dead, hot = inputs.dead_and_hot(power, counts * usable, self._dead_below, self._hot_above)
