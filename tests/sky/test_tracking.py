@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 from outside_astrometry import C
 
+from harness import gather
+from xengine import blocks
 from xengine.engine import Correlator
 from xengine.model import Array, Band, Site, Telescope
 from xengine.model.clock import parse_time
+from xengine.process.image import make_image
 
 pytest.importorskip("erfa")
 
@@ -83,3 +86,18 @@ def test_holding_the_phase_for_a_chunk_loses_under_a_thousandth(device):
     assert np.abs(vis).min() > 0.999
     untracked, _ = track(band, burst, lambda _: 120, device, phase_centre=None)
     assert np.abs(untracked).min() < 0.95
+
+
+def test_a_simulated_source_beside_the_phase_centre_is_imaged_where_it_was_put(device):
+    positions = np.random.default_rng(0).uniform(-1000, 1000, (10, 3)) * [1, 1, 0.01]
+    telescope = Telescope(tuple("abcdefghij"), site=SITE, positions_m=tuple(map(tuple, positions)))
+    place = SOURCE[0] + 0.02, SOURCE[1] - 0.03
+    sky = blocks.SkySimulator(
+        Array(telescope, Band(4, 1.4e9, 1e6)),
+        sources=[{"ra_deg": place[0], "dec_deg": place[1]}],
+        start_time=START,
+        samples=20_000,
+    )
+    correlator = blocks.Correlator(sky.array, integration_samples=5000, phase_centre=SOURCE, device=device)
+    peak = make_image(gather(sky, correlator), device=device).peak()
+    assert peak.ra_dec_deg == pytest.approx(place, abs=0.5 / 3600)
