@@ -80,6 +80,7 @@ def supervise(
             show()
 
         run_flowgraph(flowgraph, on_tick=tick)
+        tick(flowgraph.xengine_blocks)  # a flowgraph can end before its first tick, or just after one
     return pipeline.totals()
 
 
