@@ -7,10 +7,10 @@ With --correlate they go into the correlator, and otherwise into a null sink.
 import argparse
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,8 @@ from gnuradio import blocks, gr
 
 from xengine.blocks import CaptureSource, Correlator, run_flowgraph
 from xengine.blocks.dump_stream import ITEM_BYTES
+
+gr.logging().set_default_level(gr.log_levels.warn)
 
 BLOCK_BYTES = 2**27
 BUFFER_BYTES = 2**28
@@ -89,12 +91,18 @@ def replay(name, path, device, total_bytes=None):
 
 
 def peak_mib(name, path):
-    code = (
-        "import replay, sys; replay.replay(*sys.argv[1:], None);"
-        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    )
-    command = [sys.executable, "-c", code, name, path]
-    return int(subprocess.check_output(command, cwd=Path(__file__).parent)) / 1024
+    """Proportional set size, in a new process: resident size counts GNU Radio's twice-mapped buffer twice."""
+    import psutil
+
+    code = "import replay, sys; replay.replay(*sys.argv[1:], None)"
+    process, peak = psutil.Popen([sys.executable, "-c", code, name, path], cwd=Path(__file__).parent), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, process.memory_full_info().pss)
+        time.sleep(0.01)
+    if process.returncode:
+        sys.exit(f"replaying {path} failed")
+    return peak / 2**20
 
 
 def main():
@@ -115,14 +123,15 @@ def main():
         print(f"{'':30} {'GB/s':>6} {'of raw':>7} {'of raw per CPU second':>22}")
         for name, path in paths.items():
             ratios = [statistics.median(rates[name][k] / rates["raw"][k] for rates in rounds) for k in (0, 1)]
-            print(
-                f"{name:30} {statistics.median(r[name][0] for r in rounds) / 1e9:6.1f} {ratios[0]:7.2f} {ratios[1]:22.2f}"
-            )
+            rate = statistics.median(rates[name][0] for rates in rounds)
+            print(f"{name:30} {rate / 1e9:6.1f} {ratios[0]:7.2f} {ratios[1]:22.2f}")
             met &= ratios[0] >= TARGET
             path.unlink()
-        print(f"\n{'peak MiB':30} {'0.5 GiB':>8} {'5 GiB':>8}")
+        if args.correlate:
+            return not met
+        print(f"\n{'peak MiB':30} {'1 GiB':>8} {'10 GiB':>8}")
         for name in "raw", "dada", "guppi, ATA shape":
-            short, long = (peak_mib(name, write(folder, name, blocks, None)) for blocks in (4, 40))
+            short, long = (peak_mib(name, write(folder, name, blocks, None)) for blocks in (8, 80))
             print(f"{name:30} {short:8.0f} {long:8.0f}")
             met &= long <= 1.05 * short
     print("targets met" if met else "TARGET MISSED")

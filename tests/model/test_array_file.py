@@ -100,6 +100,7 @@ def test_an_oversampled_band_gives_its_rate(load):
         ("100.125", '"100,125"', "line 3: east_m is '100,125'.*decimal point"),
         ("100.125", "nan", "line 3: east_m is 'nan'"),
         ("100.125", "", "line 3: east_m is empty"),
+        ("2a", "Total", "line 4: this looks like a row of totals"),
         ("xy", "z", "line 4: bad is 'z'"),
         ("east_m,north_m,up_m", "x_m,y_m,z_m", "line 2: .* not on its surface"),
         ("east_m,north_m,up_m", "latitude_deg,longitude_deg,height_m", "line 3: .* not on Earth"),

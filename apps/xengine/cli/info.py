@@ -78,7 +78,7 @@ def _visibility_facts(path: Path) -> Facts:
     for dump in read_dumps(path):
         first = first or dump
         dumps, values = dumps + 1, values + dump.vis.size
-        flagged += np.count_nonzero(dump.flags) * (dump.vis.size // dump.flags.size)
+        flagged += int(np.count_nonzero(dump.flags)) * (dump.vis.size // dump.flags.size)
     if first is None:
         raise ValueError(f"{path} holds no dumps")
     yield "file", path

@@ -5,6 +5,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from io import FileIO
+from itertools import product
+from operator import mul
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +46,12 @@ class FileStore:
             index * stride for index, stride in zip(corner, self.strides, strict=False)
         )
         target, strides = _fewest_axes(target, self.strides)
-        for part_offset, part in _split(offset, strides, target, _JOB_BYTES):
-            yield partial(_read, self.path, part_offset, strides, part)
+        is_direct = target.shape[-1] * target.itemsize >= min(_MIN_DIRECT_BYTES, target.nbytes)
+        read = _read_rows if is_direct else _read_slabs
+        # Rows are read and the gaps between them are not; slabs are read whole.
+        costs = _packed_strides(target) if is_direct else strides
+        for part_offset, part in _split(offset, strides, target, costs, _JOB_BYTES):
+            yield partial(read, self.path, part_offset, strides, part)
 
 
 def _fewest_axes(target: NDArray[Any], strides: tuple[int, ...]) -> tuple[NDArray[Any], tuple[int, ...]]:
@@ -67,45 +74,46 @@ def _extent(strides: tuple[int, ...], target: NDArray[Any]) -> int:
     return target.itemsize + sum((n - 1) * stride for n, stride in zip(target.shape, strides, strict=True))
 
 
+def _packed_strides(target: NDArray[Any]) -> tuple[int, ...]:
+    return tuple(math.prod(target.shape[axis + 1 :]) * target.itemsize for axis in range(target.ndim))
+
+
 def _split(
-    offset: int, strides: tuple[int, ...], target: NDArray[Any], limit: int
+    offset: int, strides: tuple[int, ...], target: NDArray[Any], costs: tuple[int, ...], limit: int
 ) -> Iterator[tuple[int, NDArray[Any]]]:
-    """Cut a box into boxes that each reach over at most ``limit`` bytes of the file."""
-    if _extent(strides, target) <= limit:
+    """Cut a box into boxes of at most ``limit`` bytes, where a step along each axis ``costs`` so many."""
+    if _extent(costs, target) <= limit:
         yield offset, target
         return
     axis = next(axis for axis, length in enumerate(target.shape) if length > 1)
-    step = max(limit // strides[axis], 1)
+    step = max(limit // costs[axis], 1)
     for start in range(0, target.shape[axis], step):
         part = target[(slice(None),) * axis + (slice(start, start + step),)]
-        yield from _split(offset + start * strides[axis], strides, part, limit)
+        yield from _split(offset + start * strides[axis], strides, part, costs, limit)
 
 
-def _read(path: Path, offset: int, strides: tuple[int, ...], target: NDArray[Any]) -> None:
+def _read_rows(path: Path, offset: int, strides: tuple[int, ...], target: NDArray[Any]) -> None:
     # Each job opens the file, so a capture of any number of files holds few descriptors.
-    descriptor = os.open(path, os.O_RDONLY)
+    with open(path, "rb", buffering=0) as file:
+        for index in product(*map(range, target.shape[:-1])):
+            _fill(file, offset + sum(map(mul, index, strides)), target[index])
 
-    def fill(buffer: NDArray[Any], position: int) -> None:
-        rest = buffer.data.cast("B")
-        while count := os.preadv(descriptor, [rest], position):
-            rest, position = rest[count:], position + count
-            if not rest:
-                return
-        raise OSError(f"{path} has become shorter since it was opened")
 
-    try:
-        if target.shape[-1] * target.itemsize >= min(_MIN_DIRECT_BYTES, target.nbytes):
-            for index in np.ndindex(target.shape[:-1]):
-                fill(
-                    target[index], offset + sum(i * stride for i, stride in zip(index, strides, strict=False))
-                )
-        else:
-            slab = np.empty(min(_SLAB_BYTES, _extent(strides, target)), np.uint8)
-            for part_offset, part in _split(offset, strides, target, _SLAB_BYTES):
-                fill(slab[: _extent(strides, part)], part_offset)
-                _copy(np.ndarray(part.shape, part.dtype, slab, strides=strides), part)
-    finally:
-        os.close(descriptor)
+def _read_slabs(path: Path, offset: int, strides: tuple[int, ...], target: NDArray[Any]) -> None:
+    slab = np.empty(min(_SLAB_BYTES, _extent(strides, target)), np.uint8)
+    with open(path, "rb", buffering=0) as file:
+        for part_offset, part in _split(offset, strides, target, strides, _SLAB_BYTES):
+            _fill(file, part_offset, slab[: _extent(strides, part)])
+            _copy(np.ndarray(part.shape, part.dtype, slab, strides=strides), part)
+
+
+def _fill(file: FileIO, offset: int, buffer: NDArray[Any]) -> None:
+    rest = buffer.data.cast("B")
+    while count := os.preadv(file.fileno(), [rest], offset):
+        rest, offset = rest[count:], offset + count
+        if not rest:
+            return
+    raise OSError(f"{file.name} has become shorter since it was opened")
 
 
 def _copy(source: NDArray[Any], target: NDArray[Any]) -> None:

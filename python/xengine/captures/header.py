@@ -56,9 +56,9 @@ def band_and_rate(
     matching = [width for width in widths_hz if rate_hz and math.isclose(abs(width), rate_hz, rel_tol=1e-5)]
     if matching or (widths_hz and not rate_hz):
         rate_hz = abs((matching or widths_hz)[0])
-    width_hz = (matching or widths_hz or [rate_hz])[0]
-    if width_hz is None:
+    if rate_hz is None:
         return Band(channels), None
+    width_hz = (matching or widths_hz or [rate_hz])[0]
     width_hz = -abs(width_hz) if any(width < 0 for width in widths_hz) else width_hz
     first_hz = None if centre_mhz is None else float(centre_mhz * 10**6) - width_hz * (channels - 1) / 2
     return Band(channels, first_hz, width_hz), rate_hz

@@ -27,7 +27,7 @@ def join(
     first = captures[0]
     for other in captures[1:]:
         _check_alike(first, other)
-    epoch_ns = None if first.epoch_ns is None else min(capture.epoch_ns or 0 for capture in captures)
+    epoch_ns = min((capture.epoch_ns for capture in captures if capture.epoch_ns is not None), default=None)
     each = first.array.telescope.n_inputs
     tracks: list[Track] = []
     overlap = 0

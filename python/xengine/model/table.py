@@ -80,6 +80,8 @@ def read_table(
         )
     if not rows:
         raise ValueError(f"{path} has no rows below its header")
+    if plain_name(next(iter(rows[-1][1].values()))) in ("total", "totals", "grand_total", "sum"):
+        raise ValueError(f"{path}, line {rows[-1][0]}: this looks like a row of totals; delete or rename it")
     decimal_comma = _has_decimal_commas([cell for _, cells in rows for cell in cells.values()], delimiter)
     return [Row(path, number, cells, decimal_comma) for number, cells in rows]
 
