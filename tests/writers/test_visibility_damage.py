@@ -3,6 +3,8 @@
 import itertools
 import os
 import resource
+import shutil
+import signal
 import subprocess
 import time
 from dataclasses import replace
@@ -45,17 +47,22 @@ def test_uvh5_survives_a_kill_in_the_middle_of_any_write(tmp_path, monkeypatch):
     assert set(lengths) == {64, 65}
 
 
-def test_convert_repairs_uvh5_after_kill_9(tmp_path):
-    dumps = [plain_dump(index) for index in range(2000)]
+@pytest.fixture(scope="module")
+def long_npz(tmp_path_factory):
+    array = small_array()
+    return write(tmp_path_factory.mktemp("long") / "a.npz", (plain_dump(n, array) for n in range(2000)))
+
+
+def test_convert_repairs_uvh5_after_kill_9(long_npz, tmp_path):
     path = tmp_path / "a.uvh5"
-    with subprocess.Popen(command("convert", write(tmp_path / "in.npz", dumps), path)) as process:
+    with subprocess.Popen(command("convert", long_npz, path)) as process:
         while process.poll() is None and not (path.exists() and path.stat().st_size > 200_000):
             time.sleep(0.01)
         process.kill()
     assert xengine("convert", path, tmp_path / "repaired.uvh5").returncode == 0
     kept = list(read_dumps(tmp_path / "repaired.uvh5"))
-    assert 10 < len(kept) < len(dumps)
-    assert_same_dumps(kept, dumps[: len(kept)])
+    assert 10 < len(kept) < 2000
+    assert_same_dumps(kept, map(plain_dump, range(len(kept))))
     assert read_with_pyuvdata(tmp_path / "repaired.uvh5").Ntimes == len(kept)
 
 
@@ -76,6 +83,25 @@ def test_a_file_that_cannot_grow(tmp_path, suffix):
         assert_same_dumps(read_dumps(path), dumps[:count])
         path.unlink()
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_measurement_set_stops_before_the_disk_is_full(tmp_path, monkeypatch):
+    with pytest.raises(OSError, match="No space left"), open_writer(tmp_path / "a.ms") as writer:
+        writer.write(plain_dump(0))
+        usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+        writer.write(plain_dump(1))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_conversion_leaves_nothing(long_npz, tmp_path, number):
+    with subprocess.Popen(command("convert", long_npz, tmp_path / "a.uvfits")) as process:
+        while process.poll() is None and not list(tmp_path.iterdir()):
+            time.sleep(0.01)
+        process.send_signal(number)
+    assert process.returncode == 130
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("suffix", [".npz", ".uvh5"])

@@ -163,7 +163,7 @@ def test_a_retune_or_a_step_back_goes_on_in_a_free_name(tmp_path, caplog):
     band = plain_dump().band.retuned(1e6)
     dumps = [plain_dump(0), replace(plain_dump(1), band=band), replace(plain_dump(0), band=band)]
     (tmp_path / "a_0001.uvh5").write_text("mine")
-    write(tmp_path / "a.uvh5", dumps)
+    write(tmp_path / "a.uvh5", dumps, overwrite=True)
     assert (tmp_path / "a_0001.uvh5").read_text() == "mine"
     for name, dump in zip(["a", "a_0002", "a_0003"], dumps, strict=True):
         assert_same_dumps(read_dumps(tmp_path / f"{name}.uvh5"), [dump])

@@ -25,12 +25,15 @@ def run(args: argparse.Namespace) -> None:
     from xengine.writers import open_writer, read_dumps
 
     dumps, count = read_dumps(args.input), 0
+    signals: list[int] = []
     with ExitStack() as stack:
-        # So that SIGTERM, like Ctrl-C, clears away an unfinished output.
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        stack.callback(signal.signal, signal.SIGTERM, previous)
+        # Signals are acted on between dumps, and not inside HDF5, so that the writer can clear up.
+        for number in signal.SIGINT, signal.SIGTERM:
+            stack.callback(signal.signal, number, signal.signal(number, lambda got, _: signals.append(got)))
         writer = stack.enter_context(open_writer(args.out, copy_of=args.input, **writer_options(args)))
         for dump in stack.enter_context(tqdm(dumps, unit=" dumps", disable=None, leave=False)):
+            if signals:
+                raise KeyboardInterrupt
             writer.write(dump)
             count += 1
     if not count:

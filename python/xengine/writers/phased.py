@@ -57,5 +57,5 @@ class PhasedOutput(RowOutput):
             rotation = early[rows.first].conj() * early[rows.second]
             rotation[rows.first == rows.second] = 1
             data *= rotation[..., None]
-        data, flags, weights = (a[:, self._rising] for a in (data, rows.flags(dump), rows.fractions(dump)))
-        return PhasedDump(field, date, seconds, -rows.uvw(aim.axes), data, flags, weights)
+        flags, weights = rows.flags(dump)[:, self._rising], rows.fractions(dump)[:, self._rising]
+        return PhasedDump(field, date, seconds, -rows.uvw(aim.axes), data[:, self._rising], flags, weights)

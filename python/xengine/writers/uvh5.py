@@ -20,7 +20,7 @@ from xengine.writers.rows import RowOutput, Rows, catalog_entry, history
 GROUP = "xengine"
 VERSION = 1
 _CHUNK_BYTES = 2**20
-_SMALL_CHUNK_VALUES = 2048
+_SMALL_CHUNK_VALUES = 4096
 
 
 class Uvh5Output(RowOutput):
@@ -95,10 +95,15 @@ class Uvh5Output(RowOutput):
         )
 
     def _extend(self, name: str, values: NDArray[Any]) -> None:
-        dataset = self._datasets[name]
-        start = len(dataset)
-        dataset.resize(start + len(values), axis=0)
-        dataset[start:] = values
+        """Through h5py's low-level calls, since slicing costs more than writing a small dump."""
+        from h5py import h5s
+
+        dataset = self._datasets[name].id
+        start, *row = dataset.shape
+        dataset.set_extent((start + len(values), *row))
+        place = dataset.get_space()
+        place.select_hyperslab((start, *[0] * len(row)), values.shape)
+        dataset.write(h5s.create_simple(values.shape), place, np.ascontiguousarray(values))
 
 
 def _fixed_header(rows: Rows) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class Writer:
         if self._closed:
             raise ValueError(f"the writer of {self._path} is closed")
         output = self._output
-        reason = output and output.misfit(dump)
+        reason = output.misfit(dump) if output else None
         if output is None or reason or self._is_full(output, dump):
             output = self._begin_file(dump, reason)
         try:
@@ -93,7 +93,9 @@ class Writer:
 
     def _begin_file(self, dump: Visibilities, reason: str | None) -> Output:
         number = self._number + bool(self.paths)
-        while self.paths and not self._overwrite and os.path.lexists(self._numbered(number)):
+        # Numbered files were not asked for unless they rotate, so then none is replaced.
+        replaces = self._overwrite and self._rotates
+        while self.paths and not replaces and os.path.lexists(self._numbered(number)):
             number += 1
         path = self._numbered(number) if number or self._rotates else self._path
         output = self._create(Destination(path, overwrite=self._overwrite))
