@@ -67,7 +67,7 @@ install_python_packages() {
   numpy=$(python -c 'import numpy; print(numpy.__version__.rsplit(".", 1)[0])')
   # In place and without CMake: the source folders go on the path, so new files need no reinstall.
   (cd "$root" && uv pip install --quiet --python "$prefix/bin/python" "numpy==$numpy.*" \
-    --editable ".[formats,plot,live,mpi,dev,$(cuda_extra)]" \
+    --editable ".[formats,live,mpi,dev,$(cuda_extra)]" \
     --config-settings-package gr-xengine:editable.mode=inplace \
     --config-settings-package gr-xengine:wheel.cmake=false)
 }

@@ -98,6 +98,7 @@ def test_version(installed):
 
 def test_demo_runs(installed):
     installed.call("xengine", "demo")
+    assert (installed.folder / "xengine-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_gnuradio_alias_is_the_installed_blocks(installed):

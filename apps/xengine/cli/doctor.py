@@ -26,10 +26,10 @@ REQUIRED = {
     "erfa": "pyerfa",
     "astropy_iers_data": "astropy-iers-data",
     "threadpoolctl": "threadpoolctl",
+    "matplotlib": "matplotlib",
 }
 EXTRAS = {
     "formats": ["h5py", "pyuvdata", "casacore", "astropy", "sigmf", "baseband"],
-    "plot": ["matplotlib"],
     "live": ["spead2", "prometheus_client"],
     "mpi": ["mpi4py"],
 }
