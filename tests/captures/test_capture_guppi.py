@@ -154,6 +154,7 @@ def test_a_cut_block_is_left_out_with_a_warning(tmp_path, caplog, cut):
         ({"NPOL": 3}, "NPOL is 3"),
         ({"TBIN": -1}, "sample rate"),
         ({"OBSFREQ": "1e999999999"}, "not a number"),
+        ({"step": 2**56, "PIPERBLK": 4}, "1970 and 2262"),
         ({"STT_IMJD": 10**9}, "1970 and 2262"),
     ],
 )

@@ -81,6 +81,32 @@ def test_a_span_after_a_retune_has_the_later_band(tmp_path):
     assert (got.reader.array.band.first_channel_hz, got.spans[0].retune_hz, got.first) == (2e9, 0, 50)
 
 
+VERSION_1_RECORDING = """{"global": {
+"core:version": "1.2.0", "core:datatype": "ru8", "core:num_channels": 2, "core:sample_rate": 100.0,
+"core:extensions": [{"name": "xengine", "version": "1.0.0", "optional": false}],
+"xengine:sample_type": "ci4", "xengine:samples": 3, "xengine:epoch_ns": 1700000000000000000,
+"xengine:array": {"telescope": {"antennas": ["a", "b"], "polarizations": ["r"], "name": "", "site": null,
+"positions_m": null, "cable_delays_s": null, "bad_inputs": []},
+"band": {"channels": 1, "first_channel_hz": 1e8, "channel_width_hz": 100.0, "channel_offset": 7}}},
+"captures": [{"core:sample_start": 0, "core:global_index": 5, "xengine:retune_hz": 0.0},
+{"core:sample_start": 2, "core:global_index": 8, "xengine:retune_hz": 50.0}],
+"annotations": [{"core:sample_start": 1, "core:sample_count": 1,
+"xengine:missing_channels": [0, 1], "xengine:missing_inputs": [1, 2]}]}"""
+
+
+def test_a_version_1_recording_keeps_opening(tmp_path):
+    (tmp_path / "a.sigmf-meta").write_text(VERSION_1_RECORDING)
+    (tmp_path / "a.sigmf-data").write_bytes(bytes([0x1F] * 6))
+    got = replay(tmp_path / "a")
+    assert placed(tmp_path / "a") == [(5, 2, 0), (8, 1, 50)]
+    assert got.valid[:, 0].tolist() == [[1, 1], [1, 0], [0, 0], [1, 1]]
+    assert got.voltages[0, 0, 0].tolist() == [1, -1]
+    assert (got.reader.array.band, got.reader.clock.epoch_ns) == (Band(1, 1e8, 100.0, 7), START_NS)
+    (tmp_path / "a.sigmf-meta").write_text(VERSION_1_RECORDING.replace("1.0.0", "2.0.0"))
+    with pytest.raises(ValueError, match="needs a later release"):
+        open_capture(tmp_path / "a")
+
+
 def test_a_dataset_with_headers_and_a_trailer(tmp_path):
     segments = [{"sample_start": 0, "header_bytes": 3}, {"sample_start": 40, "header_bytes": 5}]
     path = write_sigmf(tmp_path / "a", VOLTAGES, segments, dataset="b.dat", trailing_bytes=9)

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         facts = list(_capture_facts(paths, args))
     for name, value in facts:
         # Names come from the file, and must not steer the terminal.
-        print(f"{name + ':':16}" + "".join(c if c.isprintable() else "?" for c in str(value)))
+        print(f"{name + ':':17}" + "".join(c if c.isprintable() else "?" for c in str(value)))
 
 
 def _capture_facts(paths: list[Path], args: argparse.Namespace) -> Facts:
@@ -113,6 +113,7 @@ def _exported_facts(path: Path) -> Facts:
 
 
 def _measurement_set(path: Path) -> tuple[str, int, Any, Any]:
+    (path / "table.dat").stat()
     optional_library("casacore", "Measurement Set", package="python-casacore")
     from casacore.tables import table
 

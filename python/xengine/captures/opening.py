@@ -69,9 +69,12 @@ def open_capture(
     if start_time is not None:
         before_ns = round(clock.seconds(origin) * NS_PER_SECOND) if origin else 0
         clock = whole.clock(parse_time(start_time) - before_ns)
-    if clock.epoch_ns is not None and not 0 <= clock.epoch_ns < 2**63:
-        raise ValueError(f"the start time of {files[0]} is not between the years 1970 and 2262")
-    tracks, stop = _span(tracks, clock, origin, start, duration)
+    end = max(run.stop for track in tracks for run in track.runs)
+    if clock.epoch_ns is not None and not (
+        0 <= clock.epoch_ns <= (clock.time_ns(end) if rate_hz else clock.epoch_ns) < 2**63
+    ):
+        raise ValueError(f"the times in {files[0]} are not between the years 1970 and 2262")
+    tracks, stop = _span(tracks, clock, origin, end, start, duration)
     # The band that a stream is announced with is that of its first sample.
     if retune_hz := next(track.runs[0] for track in tracks if track.runs).retune_hz:
         chosen = replace(chosen, band=chosen.band.retuned(retune_hz))
@@ -157,14 +160,13 @@ def _band(capture: Capture, declared: Declared) -> Band:
 
 
 def _span(
-    tracks: list[Track], clock: Clock, origin: int, start: float, duration: float | None
+    tracks: list[Track], clock: Clock, origin: int, end: int, start: float, duration: float | None
 ) -> tuple[list[Track], int]:
     """The tracks cut to the chosen time, and the sample at which that ends."""
     if not 0 <= start < math.inf:
         raise ValueError(f"the start must be zero or more seconds into the capture, not {start}")
     first = origin + (clock.samples(start) if start else 0)
     stop = MAX_SAMPLE if duration is None else min(first + clock.samples(duration), MAX_SAMPLE)
-    end = max(run.stop for track in tracks for run in track.runs)
     if first >= end:
         raise ValueError(
             f"the capture lasts {float(clock.seconds(end - origin)):.6g} s, so it cannot start at {start:g} s"

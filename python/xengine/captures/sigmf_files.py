@@ -89,7 +89,9 @@ def _archive(path: Path) -> Recording:
     except KeyError:
         raise ValueError(f"{path} holds no dataset for its metadata") from None
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise ValueError(f"{path} is not a whole SigMF archive: {str(error).splitlines()[0]}") from None
+        raise ValueError(
+            f"{path} is not a whole SigMF archive: {str(error).splitlines()[0].rstrip(':')}"
+        ) from None
 
 
 def _only_metadata(path: Path, names: list[str]) -> str:
