@@ -45,7 +45,7 @@ def _cause(output: str, errors: str) -> str:
         return "GNU Radio Companion is not installed here; generate the .py elsewhere and run that"
     if found := re.search(r"errors from flowgraph:(.*?)\*{10}", output, re.DOTALL):
         return found[1][:500]
-    if found := re.search(r"^>>> Load Error: .*?\.grc: (.*)", output, re.MULTILINE):
+    if found := re.search(r">>> Load Error: .*?\.grc: (.*?)(\*{10}|$)", output, re.DOTALL | re.IGNORECASE):
         return found[1][:500]
     return errors.strip().rpartition("\n")[2]
 

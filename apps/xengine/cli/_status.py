@@ -22,6 +22,7 @@ _LOSSES = (
     "packets_lost",
     "packets_late",
     "dumps_dropped",
+    "dumps_unheard",
     "dumps_lost",
     "ranges_missing",
     "messages_skipped",

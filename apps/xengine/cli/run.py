@@ -32,13 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.flowgraph.suffix not in (".grc", ".py"):
+    if args.flowgraph.suffix.lower() not in (".grc", ".py"):
         raise ValueError(f"{args.flowgraph} is not a flowgraph: the name must end in .grc or .py")
-    args.flowgraph.stat()
+    if not args.flowgraph.stat().st_size:
+        raise ValueError(f"{args.flowgraph} is empty")
     settings = dict(map(_split_setting, args.set))
     # Modules of the user's own lie beside the flowgraph, and embedded blocks beside the generated file.
     sys.path.insert(0, str(args.flowgraph.absolute().parent))
-    if args.flowgraph.suffix == ".py":
+    if args.flowgraph.suffix.lower() == ".py":
         _run_script(args.flowgraph, settings, args)
         return
     with tempfile.TemporaryDirectory() as folder:
