@@ -1,0 +1,1 @@
+"""herk and gemm: `api` checks the arguments and states a `Product`, which a back end computes."""

@@ -1,0 +1,58 @@
+"""The GPU back end: the correlator's kernels for ci8, ci4 and int8, and cuBLAS for the rest."""
+
+from typing import Any
+
+import numpy as np
+
+from xengine.kernels.gpu.launch import ceil_div, struct
+from xengine.kernels.linalg import blas, cublas, sources, tiled
+from xengine.kernels.linalg.product import Keep, Operand, Product
+
+SCRATCH_BYTES = 256 * 2**20
+TILE = 32
+THREADS = 256
+MAX_GRID = 2**20
+
+
+def multiply(product: Product) -> None:
+    if product.x.data.itemsize == product.y.data.itemsize == 1:
+        tiled.multiply(product, transfer, SCRATCH_BYTES)
+    else:
+        blas.multiply(product, BLAS, SCRATCH_BYTES)
+
+
+def transfer(source: Operand, target: Any, alpha: complex, beta: complex, keep: Keep, twin: int = 0) -> None:
+    """See `product.Transfer`. With ``twin``, i times each value is also stored so many bytes further on."""
+    data, (batches, rows, columns) = source.data, target.shape[:3]
+    is_complex = target.ndim == 4 or target.dtype.kind == "c"
+    part_stride = data.strides[3] if data.ndim == 4 else data.itemsize // 2
+    tiles = ceil_div(rows, TILE), ceil_div(columns, TILE)
+    job = struct(
+        *(batches, rows, columns, *tiles, keep, source.conjugate, twin),
+        *(*data.strides[:3], _runs_down(data), *target.strides[:3], _runs_down(target)),
+        *(part_stride, _is_paired(data, part_stride)),
+    )
+    scales = np.array((alpha, beta), np.complex128).view([("scales", np.float64, (4,))])
+    kernel = sources.transfer(data.dtype.char, target.dtype.char, is_complex).kernel("transfer")
+    kernel((min(batches * tiles[0] * tiles[1], MAX_GRID),), (THREADS,), (data, target, job, scales))
+
+
+def _expand(source: Operand, target: Any) -> None:
+    transfer(source, target[:, :, 0], 1, 0, Keep.ALL, twin=target.strides[2])
+
+
+BLAS = blas.Blas(cublas.gemm, cublas.herk, cublas.has_herk, transfer, _expand)
+
+
+def _runs_down(array: Any) -> bool:
+    """Whether neighbouring threads should take neighbouring rows."""
+    rows, columns = array.shape[1:3]
+    return bool(columns == 1 or (rows > 1 and abs(array.strides[1]) < abs(array.strides[2])))
+
+
+def _is_paired(array: Any, part_stride: int) -> bool:
+    """Whether one aligned load takes both parts."""
+    if array.ndim == 3:
+        return True
+    steps = array.data.ptr, *array.strides[:3]
+    return part_stride == array.itemsize and all(step % (2 * part_stride) == 0 for step in steps)

@@ -1,0 +1,44 @@
+"""What can be checked of the GPU's herk and gemm with no GPU."""
+
+from collections import Counter
+
+import pytest
+
+from nvrtc import ARCHITECTURES, compile_with_nvrtc
+from xengine.kernels.gpu.tiled_herk import KERNELS
+from xengine.kernels.linalg import sources, tiled
+
+# From, to, and whether complex: every pair that the back end asks for.
+TRANSFERS = [
+    *((pair[0], pair[1], True) for pair in ("be", "ee", "bF", "hD", "FF", "DD", "DF", "lF")),
+    *((pair[0], pair[1], False) for pair in ("ee", "ff", "dd", "lf")),
+]
+HELPERS = [
+    *(sources.transfer(*types) for types in TRANSFERS),
+    *(sources.pack(element, rows) for element in ("ci8", "ci4", "int8") for rows in (1, 8)),
+]
+
+
+@pytest.mark.parametrize("capability", ARCHITECTURES)
+def test_every_source_compiles(capability):
+    kernel = next(kernel for kernel in KERNELS.values() if capability in kernel.capabilities)
+    # Each architecture takes a third of the variants that do not depend on it.
+    helpers = HELPERS[ARCHITECTURES.index(capability) % 3 :: 3]
+    for program in sources.multiply(kernel, False), sources.multiply(kernel, True), *helpers:
+        log = compile_with_nvrtc(program.source(), [*program.all_options(), "--ptxas-options=-v"], capability)
+        assert "Performance Loss" not in log, program
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_tasks_cover_the_rectangle_once(name):
+    for columns in range(2, 20, 2):
+        for strips in (columns + rows for rows in (1, 2, 3, 4, 5, 31)):
+            covered = Counter(
+                (row, column)
+                for task in tiled.rectangle_tasks(name, columns, strips)
+                for row in range(task.first_row, min(task.first_row + task.rows, strips))
+                for column in range(task.first_column, task.first_column + task.columns)
+            )
+            assert covered == Counter(
+                (row, column) for row in range(columns, strips) for column in range(columns)
+            )
