@@ -1,0 +1,129 @@
+"""IPv4 addresses of packet streams, and their sockets. Loopback is the default for all of them."""
+
+import ipaddress
+import logging
+import re
+import socket
+import struct
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from xengine.net.sockets import LOOPBACK
+
+logger = logging.getLogger(__name__)
+
+SOCKET_BUFFER_BYTES = 2**27
+_MAX_ADDRESSES = 256
+_DISCARD_SECONDS = 0.5
+# Linux's numbers, which the socket module lacks.
+_SO_RCVBUFFORCE, _SO_MEMINFO, _IP_MULTICAST_ALL = 33, 55, 49
+_MEMINFO = struct.Struct("32xI")  # the ninth word counts drops
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+    @property
+    def is_multicast(self) -> bool:
+        return ipaddress.IPv4Address(self.host).is_multicast
+
+
+def protocol_of(text: str) -> str | None:
+    """``udp`` or ``spead``, if the text starts as such an address does."""
+    match = re.match(r"\s*(udp|spead)://", text, re.IGNORECASE)
+    return match[1].lower() if match else None
+
+
+def parse_addresses(protocol: str, given: str | int | Sequence[str]) -> list[Address]:
+    """From a list, or text with commas, of ``[PROTOCOL://][HOST:]PORT``. ``HOST+N`` adds the next N hosts."""
+    addresses = []
+    for word in str(given).split(",") if isinstance(given, str | int) else given:
+        pattern = rf"(?:{protocol}://)?(?:([\w.-]+)?(?:\+([0-9]{{1,3}}))?:)?([0-9]{{1,5}})/?"
+        match = re.fullmatch(pattern, str(word).strip(), re.IGNORECASE)
+        if not match or int(match[3]) > 65535:
+            raise ValueError(f"{word!r} is not an address such as {protocol}://127.0.0.1:7148")
+        try:
+            first = ipaddress.IPv4Address(socket.gethostbyname(match[1] or LOOPBACK))
+        except (OSError, UnicodeError):
+            raise ValueError(f"the host {match[1]!r} has no IPv4 address") from None
+        addresses += [Address(str(first + step), int(match[3])) for step in range(int(match[2] or 0) + 1)]
+    if not 1 <= len(addresses) <= _MAX_ADDRESSES or len(set(addresses)) < len(addresses):
+        raise ValueError(f"give from 1 to {_MAX_ADDRESSES} addresses, each only once")
+    return addresses
+
+
+def listening_socket(address: Address, interface: str | None) -> socket.socket:
+    """A multicast group is joined on the interface that has the address ``interface``."""
+    with _new_socket(f"cannot listen on {address}") as listener:
+        try:
+            listener.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, SOCKET_BUFFER_BYTES)
+        except PermissionError:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SOCKET_BUFFER_BYTES)
+        listener.setsockopt(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)
+        if address.is_multicast:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            membership = socket.inet_aton(address.host) + _packed(interface)
+            listener.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership)
+        listener.bind(address)
+        return listener
+
+
+def sending_socket(address: Address, interface: str | None) -> socket.socket:
+    if not address.port:
+        raise ValueError("packets cannot be sent to port 0")
+    with _new_socket(f"cannot send to {address}") as sender:
+        if address.is_multicast:
+            sender.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, _packed(interface))
+        sender.connect(address)
+        return sender
+
+
+def warn_of_small_buffer(listener: socket.socket) -> None:
+    # Linux reports twice what it granted.
+    granted = listener.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // 2
+    if granted < SOCKET_BUFFER_BYTES:
+        logger.warning(
+            "the socket's buffer is only %d KiB, so a fast stream will lose packets; "
+            "raise it with: sysctl -w net.core.rmem_max=%d",
+            granted // 1024,
+            SOCKET_BUFFER_BYTES,
+        )
+
+
+def overflowed(listener: socket.socket) -> int:
+    """The packets that the kernel had no room for, modulo 2^32."""
+    return int(_MEMINFO.unpack(listener.getsockopt(socket.SOL_SOCKET, _SO_MEMINFO, _MEMINFO.size))[0])
+
+
+def discard_waiting(listener: socket.socket) -> None:
+    deadline = time.monotonic() + _DISCARD_SECONDS
+    try:
+        while time.monotonic() < deadline:
+            listener.recv(1, socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return
+
+
+def _packed(interface: str | None) -> bytes:
+    try:
+        return ipaddress.IPv4Address((interface or LOOPBACK).strip()).packed
+    except ValueError:
+        raise ValueError(f"name the interface by its IPv4 address, not {interface!r}") from None
+
+
+@contextmanager
+def _new_socket(failure: str) -> Iterator[socket.socket]:
+    opened = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    try:
+        yield opened
+    except BaseException as error:
+        opened.close()
+        if isinstance(error, OSError):
+            raise OSError(f"{failure}: {error.strerror}") from None
+        raise
