@@ -21,6 +21,10 @@ _LOSSES = (
     "discarded_samples",
     "packets_lost",
     "packets_late",
+    "packets_dropped",
+    "packets_overflowed",
+    "packets_short",
+    "packets_foreign",
     "dumps_dropped",
     "dumps_unheard",
     "dumps_lost",
@@ -81,7 +85,6 @@ def supervise(
             show()
 
         run_flowgraph(flowgraph, on_tick=tick)
-        tick(flowgraph.xengine_blocks)  # a flowgraph can end before its first tick, or just after one
     return pipeline.totals()
 
 

@@ -1,11 +1,11 @@
-"""Correlate a capture, and save or publish its visibilities."""
+"""Correlate a capture or live packets, and save or publish its visibilities."""
 
 import argparse
 import logging
 import time
 from typing import Any
 
-from xengine.cli import _capture_options, _dump_options, _status
+from xengine.cli import _capture_options, _dump_options, _network_options, _status
 from xengine.kernels.device import DEVICES
 from xengine.model.clock import format_time
 
@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _capture_options.add_arguments(parser)
+    _network_options.add_arguments(parser)
     group = parser.add_argument_group("correlator")
     period = group.add_mutually_exclusive_group(required=True)
     period.add_argument("--integration-samples", type=int, metavar="K", help="samples in a dump")
@@ -39,11 +40,12 @@ def run(args: argparse.Namespace) -> None:
 
     if not (args.out or args.publish):
         raise ValueError("there is nowhere for the visibilities to go: give --out or --publish")
-    source = _capture_options.capture_source(args)
+    live = _network_options.is_live(args)
+    source = _network_options.network_source(args) if live else _capture_options.capture_source(args)
     correlator = _correlator(args, source.reader)
     flowgraph = gr.top_block()
     flowgraph.connect(source, correlator)
-    for sink in _dump_options.dump_sinks(args):
+    for sink in _dump_options.dump_sinks(args, live=live):
         flowgraph.connect(correlator, sink)
     started = time.monotonic()
     totals = _status.supervise(flowgraph, args, source.reader.total_samples)
