@@ -1,10 +1,13 @@
 """What can be checked of the GPU's herk and gemm with no GPU."""
 
+import os
+import subprocess
 from collections import Counter
 
 import pytest
 
 from nvrtc import ARCHITECTURES, compile_with_nvrtc
+from xengine.kernels.gpu import corner_turn, gather
 from xengine.kernels.gpu.tiled_herk import KERNELS
 from xengine.kernels.linalg import sources, tiled
 
@@ -42,3 +45,20 @@ def test_tasks_cover_the_rectangle_once(name):
             assert covered == Counter(
                 (row, column) for row in range(columns, strips) for column in range(columns)
             )
+
+
+def test_plain_sources_compile_for_amd(tmp_path):
+    """Everything that CuPy on ROCm would compile, for the library and for the correlator."""
+    hipcc = os.environ.get("XENGINE_HIPCC")
+    if not hipcc:
+        pytest.skip("set XENGINE_HIPCC=hipcc to compile for gfx90a")
+    plain = KERNELS["plain"]
+    programs = [sources.multiply(plain, False), sources.multiply(plain, True), *HELPERS]
+    programs += [*map(plain.variant, (None, 1000, 1024)), *corner_turn.PROGRAMS, *gather.PROGRAMS.values()]
+    for program in programs:
+        source, code = tmp_path / "kernel.hip", tmp_path / "kernel.co"
+        source.write_text("#include <hip/hip_runtime.h>\n" + program.source())
+        command = hipcc, "--genco", "--offload-arch=gfx90a", *program.all_options(), source, "-o", code
+        subprocess.run(command, check=True, env=os.environ | {"HIP_PLATFORM": "amd"})
+        assert b"gfx90a" in code.read_bytes()
+        code.unlink()

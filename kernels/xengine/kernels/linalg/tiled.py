@@ -146,9 +146,14 @@ def _table(name: str, first_row: int, strips: int, queue: tuple[int, ...]) -> _T
 
 
 def _fits_corner_turn(operand: Operand) -> bool:
+    """It takes whole, aligned ci8 samples, with no axis broadcast."""
     data = operand.data
-    steps = data.data.ptr, *data.strides[:3]
-    return operand.element == "ci8" and data.strides[3] == 1 and all(step % 2 == 0 for step in steps)
+    if operand.element != "ci8" or data.strides[3] != 1 or data.data.ptr % 2:
+        return False
+    return all(
+        size == 1 or (step and step % 2 == 0)
+        for size, step in zip(data.shape[:3], data.strides, strict=False)
+    )
 
 
 def _corner_turn(data: Any, tiles: Any) -> None:
