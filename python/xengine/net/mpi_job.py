@@ -1,0 +1,120 @@
+"""The ranks of an MPI job: what they tell each other, and how they end together.
+
+While a rank may still fail, nothing here blocks in MPI, since a blocked call would never hear of it.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from xengine.net.mpi_launch import launched_ranks
+
+logger = logging.getLogger(__name__)
+
+NOTICE_TAG, DUMP_TAG = 1, 2
+# After a failure, the other ranks get this long to close their files.
+_CLOSE_SECONDS = 20.0
+_SHORTEST_NAP_SECONDS, _LONGEST_NAP_SECONDS = 2e-5, 5e-3
+
+
+class OtherRankFailed(RuntimeError):
+    """Ends this rank's work. It is not itself a cause to report."""
+
+
+def nap(waiting_since: float) -> None:
+    """Sleep between polls, for longer as the wait goes on, so that a waiting rank leaves its core free."""
+    time.sleep(min(max((time.monotonic() - waiting_since) / 50, _SHORTEST_NAP_SECONDS), _LONGEST_NAP_SECONDS))
+
+
+class Job:
+    """Starts MPI. A notice is a small value that a rank sends to all, once for each topic."""
+
+    def __init__(self) -> None:
+        try:
+            import mpi4py
+
+            mpi4py.rc.finalize = False  # at exit it would wait for ranks that may be gone
+            from mpi4py import MPI
+        except ImportError as error:
+            raise OSError(f"a job of several ranks needs mpi4py ({error}); --shard does not") from None
+        self._mpi = MPI
+        self.world = MPI.COMM_WORLD
+        self.rank: int = self.world.rank
+        self.size: int = self.world.size
+        if self.size != launched_ranks():
+            raise OSError(
+                f"{launched_ranks()} processes were started, but MPI sees {self.size}: use the mpirun "
+                "of the MPI that mpi4py was built with, or srun --mpi=pmix"
+            )
+        if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+            raise OSError("this MPI library was built without MPI_THREAD_MULTIPLE")
+        self._lock = threading.Lock()
+        self._notices: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+        self._announcements: list[Any] = []
+        self._transfers: dict[int, list[Any]] = {}
+
+    def announce(self, topic: str, value: Any = None) -> None:
+        with self._lock:
+            if self.rank not in self._notices[topic]:
+                self._notices[topic][self.rank] = value
+                others = (rank for rank in range(self.size) if rank != self.rank)
+                self._announcements += [self.world.isend((topic, value), to, NOTICE_TAG) for to in others]
+
+    def heard(self, topic: str) -> dict[int, Any]:
+        """What has been announced so far, by rank."""
+        with self._lock:
+            status = self._mpi.Status()
+            while (message := self.world.improbe(tag=NOTICE_TAG, status=status)) is not None:
+                about, value = message.recv()
+                self._notices[about][status.source] = value
+            return dict(sorted(self._notices[topic].items()))
+
+    def check(self) -> None:
+        if any(self.heard("outcome").values()):
+            raise OtherRankFailed
+
+    def share(self, topic: str, value: Any) -> list[Any]:
+        """Every rank's value, once all have given theirs."""
+        self.announce(topic, value)
+        started = time.monotonic()
+        while len(values := self.heard(topic)) < self.size:
+            self.check()
+            nap(started)
+        return list(values.values())
+
+    def until_done(self, requests: list[Any]) -> Iterator[None]:
+        """Yields while transfers are under way."""
+        # A request keeps its buffer alive, and MPI goes on using that if the caller gives up.
+        self._transfers[id(requests)] = requests
+        while not self._mpi.Request.Testall(requests):
+            yield
+        del self._transfers[id(requests)]
+
+    def finish(self, cause: str | None) -> bool:
+        """Wait for all ranks to end, with the cause if this one failed. Returns whether all succeeded.
+
+        Rank 0 logs each cause once. If a rank does not answer after a failure, the job is aborted.
+        """
+        self.announce("outcome", cause)
+        started = time.monotonic()
+        while len(outcomes := self.heard("outcome")) < self.size:
+            if time.monotonic() - started > (_CLOSE_SECONDS if cause else math.inf):
+                logger.error("%s", cause)
+                self.world.Abort(1)
+            nap(started)
+        ranks_by_cause = defaultdict(list)
+        for rank, outcome in outcomes.items():
+            if outcome:
+                ranks_by_cause[outcome].append(str(rank))
+        for outcome, ranks in ranks_by_cause.items() if self.rank == 0 else ():
+            who = "every rank" if len(ranks) == self.size else f"rank {', '.join(ranks)}"
+            logger.error("%s failed: %s", who, outcome, extra={"whole_job": True})
+        self._mpi.Request.waitall(self._announcements)
+        self.world.Barrier()  # the launcher kills all ranks once one has exited with an error
+        if not ranks_by_cause:
+            self._mpi.Finalize()
+        return not ranks_by_cause
