@@ -1,0 +1,109 @@
+id: xengine_correlator
+label: Correlator
+category: '[X-Engine]'
+flags: [python]
+
+parameters:
+- id: array
+  label: Array
+  dtype: raw
+  default: xengine_array_0
+  hide: part
+- id: ports
+  label: Input ports
+  dtype: enum
+  default: single
+  options: [single, antenna, input]
+  option_labels: [One for all, One per antenna, One per input]
+  hide: part
+- id: integration_unit
+  label: Integration in
+  dtype: enum
+  default: seconds
+  options: [seconds, samples]
+  option_labels: [Seconds, Samples]
+  hide: part
+- id: integration
+  label: ${ 'Integration (s)' if integration_unit == 'seconds' else 'Integration (samples)' }
+  dtype: ${ 'real' if integration_unit == 'seconds' else 'int' }
+  default: '1'
+- id: phase_centre
+  label: Track (RA°, Dec°)
+  dtype: raw
+  default: None
+  hide: ${ 'none' if phase_centre else 'part' }
+- id: cable_delays
+  label: Remove cable delays
+  category: Advanced
+  dtype: bool
+  default: 'True'
+  options: ['True', 'False']
+  option_labels: ['Yes', 'No']
+  hide: part
+- id: start_time
+  label: Start time (ISO 8601, UTC)
+  category: Advanced
+  dtype: string
+  hide: part
+- id: device
+  label: Device
+  category: Advanced
+  dtype: enum
+  default: auto
+  options: [auto, cpu, gpu]
+  option_labels: [GPU if there is one, CPU, GPU]
+  hide: part
+
+inputs:
+- label: in
+  domain: stream
+  dtype: ${ array.port_type }
+  vlen: ${ array.vector_length(ports) }
+  multiplicity: ${ array.port_count(ports) }
+- id: control
+  domain: message
+  optional: true
+
+outputs:
+- label: dumps
+  domain: stream
+  dtype: byte
+  vlen: 65536
+
+asserts:
+- ${ integration > 0 }
+- ${ "Seconds need the sample rate" and (integration_unit == 'samples' or array.sample_rate_hz) }
+- ${ "A phase centre is RA and Dec in degrees" and (phase_centre is None or (len(phase_centre) == 2 and abs(phase_centre[1]) <= 90)) }
+- ${ "Tracking needs the site, positions and frequencies" and (phase_centre is None or (array.array.telescope.site and array.array.telescope.positions_m and array.array.band.first_channel_hz)) }
+
+templates:
+  imports: |-
+    import pmt
+    import xengine.blocks
+  make: |-
+    xengine.blocks.Correlator(
+        ${array}.array,
+        layout=${array}.layout,
+        integration_${integration_unit}=${integration},
+        ports='${ports}',
+        phase_centre=${phase_centre},
+        cable_delays=${cable_delays},
+        start_time=${start_time} or None,
+        device='${device}',
+    )
+  callbacks:
+  - |-
+    to_basic_block()._post(pmt.intern('control'), pmt.to_pmt({'phase_centre': ${phase_centre}}))
+
+documentation: |-
+  Multiplies every input by the conjugate of every other, and sends the means as one dump for each integration period.
+
+  Input ports: one vector of all inputs, or a port for each antenna or input, as separate receivers give. Ports are aligned by their rx_time or sample_num tags, and lost samples only lower the counts.
+  Track: (right ascension, declination) in degrees, to stop that point's fringes. It may change while running.
+  Start time: the time of the first sample, for sources that send no rx_time tag.
+
+  The control port takes a dict with phase_centre, delays_ns, mask_inputs or mask_channels, and optionally at_sample.
+
+  A dump describes itself, so the blocks after this one need no shape.
+
+file_format: 1

@@ -1,0 +1,1 @@
+"""A live picture of a stream of dumps."""

@@ -1,0 +1,93 @@
+"""Each example, compiled by grcc and run to its end."""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from drawing import ROOT, companion, errors
+
+from harness import command, xengine
+from xengine.process.image import make_image
+from xengine.writers import read_dumps
+
+EXAMPLES = sorted(path.stem for path in (ROOT / "examples").glob("*.grc"))
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    companion()  # skips where there is none
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRC_BLOCKS_PATH", str(ROOT / "grc"))
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+
+
+def compiled(name):
+    words = ["grcc", "--output", ".", ROOT / "examples" / f"{name}.grc"]
+    result = subprocess.run(words, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return f"{name}.py"
+
+
+def test_every_example_is_run_here():
+    assert len(EXAMPLES) >= 3
+    assert [name for name in EXAMPLES if not any(name in test for test in globals())] == []
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_nothing_is_red_and_no_field_is_stale(name):
+    path = str(ROOT / "examples" / f"{name}.grc")
+    graph = companion().make_flow_graph(path)
+    graph.rewrite()
+    graph.validate()
+    assert errors(graph) == []
+    saved = companion().parse_flow_graph(path)
+    assert len(graph.connections) == len(saved["connections"])
+    for block in saved["blocks"]:
+        if block["id"].startswith("xengine_"):
+            assert block["parameters"].keys() <= graph.get_block(block["name"]).params.keys()
+
+
+def assert_source_at(dumps, l, m):  # noqa: E741
+    peak = make_image(dumps).peak()
+    assert (peak.l, peak.m) == pytest.approx((l, m), abs=0.01)
+    return peak
+
+
+def test_capture_replay():
+    assert xengine("simulate", "--out", "sky.ci8", "--samples", 6000).returncode == 0
+    subprocess.run([sys.executable, compiled("capture_replay")], check=True, timeout=120)
+    dumps = list(read_dumps("replay.npz"))
+    assert [dump.counts.max() for dump in dumps] == [2500, 2500, 1000]
+    assert_source_at(dumps, 0.3, -0.2)
+    assert os.path.getsize("replay.png")
+
+
+def test_live_correlator_feeds_flag_and_calibrate():
+    pytest.importorskip("pyuvdata")
+    settings = "--set", "endpoint=ipc://dumps"
+    upstream = command("run", compiled("live_correlator"), *settings, "--set", "seconds=120")
+    downstream = command("run", compiled("flag_and_calibrate"), *settings, "--set", "picture=sky.png")
+    with subprocess.Popen(upstream) as correlator, subprocess.Popen(downstream) as cleaner:
+        try:
+            wait_for_file("sky.png", correlator, cleaner)
+        finally:
+            correlator.terminate()
+            try:
+                cleaner.wait(60)
+            finally:
+                cleaner.kill()
+    assert (correlator.returncode, cleaner.returncode) == (0, 0)
+    dumps = list(read_dumps("calibrated.uvh5"))
+    assert assert_source_at(dumps, 0.3, -0.2).value == pytest.approx(0.6, abs=0.06)
+    flagged = np.broadcast_to(dumps[0].flags, dumps[0].vis.shape).all(axis=1)
+    assert np.flatnonzero(flagged).tolist() == [8]
+
+
+def wait_for_file(name, *processes):
+    deadline = time.monotonic() + 120
+    while not os.path.exists(name):
+        assert time.monotonic() < deadline and all(process.poll() is None for process in processes)
+        time.sleep(0.05)
