@@ -15,7 +15,7 @@ import numpy as np
 from xengine.kernels.device import array_module
 from xengine.kernels.gpu.corner_turn import corner_turn
 from xengine.kernels.gpu.launch import ceil_div, struct
-from xengine.kernels.gpu.tasks import BAND_STRIPS, Task
+from xengine.kernels.gpu.tasks import BAND_STRIPS, Job, Task, task_table
 from xengine.kernels.gpu.tiled_herk import KERNELS, MAX_SPLIT_BLOCKS, MIN_SPLIT_BLOCKS, usable_kernels
 from xengine.kernels.gpu.tiles import BLOCK_SAMPLES, STRIP_ROWS, tile_blocks, tile_rows
 from xengine.kernels.linalg import sources
@@ -60,11 +60,16 @@ def rectangle_tasks(name: str, first_row: int, strips: int) -> list[Task]:
     groups = ceil_div(first_row, shape.columns)
     edges = [first_row * group // groups for group in range(groups + 1)]
     return [
-        Task(row, shape.rows, left, right - left)
+        _rectangle(row, shape.rows, left, right - left)
         for band in range(first_row, strips, BAND_STRIPS)
         for left, right in pairwise(edges)
         for row in range(band, min(band + BAND_STRIPS, strips), shape.rows)
     ]
+
+
+def _rectangle(first_row: int, rows: int, first_column: int, columns: int) -> Task:
+    a, b, c, d = (Job(row, rows, columns) for row in range(4))  # only Hopper reads them, and takes 4 rows
+    return Task(first_row, rows, first_column, columns, (a, b, c, d))
 
 
 def _multiply_piece(piece: Product, depth: int, transfer: Transfer) -> None:
@@ -142,7 +147,7 @@ def _table(name: str, first_row: int, strips: int, queue: tuple[int, ...]) -> _T
     cupy = array_module("gpu")
     tasks = rectangle_tasks(name, first_row, strips) if first_row else KERNELS[name].tasks(strips)
     stage_strips = np.int32(max(task.rows + task.columns for task in tasks))
-    return _Table(cupy.asarray(np.array(tasks, np.int32)), stage_strips, cupy.zeros(1, np.uint32))
+    return _Table(cupy.asarray(task_table(tasks)), stage_strips, cupy.zeros(1, np.uint32))
 
 
 def _fits_corner_turn(operand: Operand) -> bool:
