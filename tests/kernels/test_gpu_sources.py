@@ -33,13 +33,23 @@ def test_no_source_is_left_out():
     assert sources == {program.file for capability in ARCHITECTURES for program in programs_for(capability)}
 
 
+def pairs_of(task):
+    """The pairs of strips that a task multiplies."""
+    strips = [
+        *range(task.first_row, task.first_row + task.rows),
+        *range(task.first_column, task.first_column + task.columns),
+    ]
+    if any(job.width for job in task.jobs):
+        return [(strips[job.row], strips[job.column] + n) for job in task.jobs for n in range(job.width)]
+    return [
+        (strips[row], task.first_column + n)
+        for row in range(task.rows)
+        for n in range(task.columns or row + 1)
+    ]
+
+
 @pytest.mark.parametrize("name", KERNELS)
 def test_tasks_cover_the_triangle_once(name):
     for strips in range(1, 60):
-        covered = Counter(
-            (task.first_row + row, task.first_column + column)
-            for task in KERNELS[name].tasks(strips)
-            for row in range(task.rows)
-            for column in range(task.columns or row + 1)
-        )
+        covered = Counter(pair for task in KERNELS[name].tasks(strips) for pair in pairs_of(task))
         assert covered == Counter((row, column) for row in range(strips) for column in range(row + 1))

@@ -89,9 +89,14 @@ struct Output {
     }
 };
 
-// A share of the triangle: rows and columns in strips. One with no columns is the triangle of its rows.
+// A share of the triangle, as tasks.py describes it.
+struct Job {
+    unsigned char row, column, width, unused;
+};
+
 struct Task {
     int first_row, rows, first_column, columns;
+    Job jobs[2][2];
 };
 
 struct Work {

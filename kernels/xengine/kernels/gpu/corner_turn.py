@@ -12,7 +12,7 @@ ACROSS = {8: Program("corner_turn.cu", ("-DACROSS", "-DCOLUMNS=8"))}
 ALONG = {columns: Program("corner_turn.cu", ("-DALONG", f"-DCOLUMNS={columns}")) for columns in (1, 2)}
 ANY = Program("corner_turn.cu", ("-DCOLUMNS=1",))
 PROGRAMS = (*ACROSS.values(), *ALONG.values(), ANY)
-THREAD_BLOCKS = {8: 4, 2: 16, 1: 16}
+THREAD_BLOCKS = {8: 1, 2: 4, 1: 4}
 
 
 class _Axis(NamedTuple):

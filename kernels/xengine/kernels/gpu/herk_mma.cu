@@ -3,18 +3,20 @@
 // on the diagonal. TURING selects that card's smaller multiply and its plain copies.
 
 constexpr int THREADS = 128;
+constexpr int STEPS = BLOCK_SAMPLES / 32;
 #ifdef TURING
 constexpr int STAGES = 2;
 #else
 constexpr int STAGES = 3;
 #endif
 
+// Copies are spread over the steps of a time block, so that they never hold up the multiplies for long.
 template <int STRIPS>
-__device__ inline void copy(char* to, const char* from, int bytes) {
+__device__ inline void copy_share(int step, char* to, const char* from, int bytes) {
 #pragma unroll
-    for (int turn = 0; turn < STRIPS * STRIP_BYTES; turn += 16 * THREADS) {
-        int at = turn + 16 * threadIdx.x;
-        if (turn >= bytes) break;
+    for (int strip = 0; strip < STRIPS; strip++) {
+        int at = strip * STRIP_BYTES + step * 16 * THREADS;
+        if (at >= bytes) continue;
 #ifdef TURING
         *(uint4*)(to + at) = __ldg((const uint4*)(from + at));
 #else
@@ -24,7 +26,15 @@ __device__ inline void copy(char* to, const char* from, int bytes) {
     }
 }
 
-// 16 rows of 32 samples: the two groups of 8 rows for the first 16 samples, then for the rest.
+// Ends one time block's copies, and waits until no more than PENDING blocks are on their way.
+template <int PENDING>
+__device__ inline void finish_copies() {
+#ifndef TURING
+    asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#endif
+}
+
+// 16 rows of 32 samples, as four pieces of 8 x 16 whose rows the lanes name.
 __device__ inline void load(u32* fragment, u32 address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
@@ -52,46 +62,60 @@ __device__ inline void run(const Work& work, char* buffer, void* values, const P
     constexpr int STAGE_BYTES = COLUMNS_AT + COLUMNS * STRIP_BYTES;
     const Task& task = work.task;
     int row_bytes = bytes_of_strips(task.first_row, ROWS, problem);
-    auto fetch = [&](int block) {
-        if (block < work.blocks) {
-            char* to = buffer + block % STAGES * STAGE_BYTES;
-            const char* from = work.tiles + block * problem.rows * BLOCK_SAMPLES;
-            copy<ROWS>(to, from + task.first_row * STRIP_BYTES, row_bytes);
-            if (!TRIANGLE) copy<2>(to + COLUMNS_AT, from + task.first_column * STRIP_BYTES, 2 * STRIP_BYTES);
-        }
-#ifndef TURING
-        asm volatile("cp.async.commit_group;" ::: "memory");
-#endif
+    const char* rows_from = work.tiles + task.first_row * STRIP_BYTES + 16 * threadIdx.x;
+    const char* columns_from = work.tiles + task.first_column * STRIP_BYTES + 16 * threadIdx.x;
+    int to = 16 * threadIdx.x, unfetched = work.blocks, block_bytes = (int)problem.rows * BLOCK_SAMPLES;
+    auto next_stage = [](int at) { return at + STAGE_BYTES - (at >= (STAGES - 1) * STAGE_BYTES) * STAGES * STAGE_BYTES; };
+    auto fetch = [&](int step) {
+        copy_share<ROWS>(step, buffer + to, rows_from, unfetched > 0 ? row_bytes : 0);
+        if (!TRIANGLE) copy_share<2>(step, buffer + to + COLUMNS_AT, columns_from, unfetched > 0 ? 2 * STRIP_BYTES : 0);
+        if (step < STEPS - 1) return;
+        rows_from += block_bytes, columns_from += block_bytes, to = next_stage(to), unfetched--;
+        finish_copies<STAGES - 2>();
     };
 
-    int lane = threadIdx.x % 32, row_half = threadIdx.x / 64, column_half = threadIdx.x / 32 % 2;
+    // Each step's fragments are loaded while those of the step before are multiplied. Row fragments hold
+    // real and imaginary rows by turns, and column fragments both halves of the real rows first.
+    int lane = threadIdx.x % 32, row_half = threadIdx.x / 64, column_half = threadIdx.x / 32 % 2, stage = 0;
+    int a_at = (row_half * 32 + lane % 16) * BLOCK_SAMPLES + (lane / 16 ^ lane % 8) * 16;
+    int b_at = (column_half * 32 + lane / 16 * 8 + lane % 8) * BLOCK_SAMPLES + (lane / 8 % 2 ^ lane % 8) * 16;
+    u32 a[2][2 * ROWS][4], b[2][2 * COLUMNS][4];
+    auto load_step = [&](int step) {
+        u32 at = (u32)__cvta_generic_to_shared(buffer) + stage;
+#pragma unroll
+        for (int m = 0; m < 2 * ROWS; m++)
+            load(a[step % 2][m], at + (a_at ^ 32 * step) + (m / 2 * STRIP_ROWS + m % 2 * 16) * BLOCK_SAMPLES);
+#pragma unroll
+        for (int n = 0; n < 2 * COLUMNS; n++)
+            load(b[step % 2][n], at + COLUMNS_AT + (b_at ^ 32 * step) + (n / 2 * STRIP_ROWS + n % 2 * 16) * BLOCK_SAMPLES);
+    };
+
     int sums[2 * ROWS][COLUMNS][16] = {};
-    for (int block = 0; block < STAGES - 1; block++) fetch(block);
+    for (int block = 0; block < STAGES - 1; block++) {
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) fetch(step);
+    }
+    __syncthreads();
+    load_step(0);
+#pragma unroll 1
     for (int block = 0; block < work.blocks; block++) {
-#ifndef TURING
-        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-#endif
-        __syncthreads();
-        u32 stage = (u32)__cvta_generic_to_shared(buffer) + block % STAGES * STAGE_BYTES;
 #pragma unroll
-        for (int step = 0; step < BLOCK_SAMPLES / 32; step++) {
-            u32 at = stage + lane % 16 * BLOCK_SAMPLES + ((2 * step + lane / 16) ^ lane % 8) * 16;
-            u32 a[2 * ROWS][4], b[2 * COLUMNS][4];
-#pragma unroll
-            for (int m = 0; m < 2 * ROWS; m++)
-                load(a[m], at + (m / 2 * STRIP_ROWS + row_half * 32 + m % 2 * 16) * BLOCK_SAMPLES);
-#pragma unroll
-            for (int n = 0; n < 2 * COLUMNS; n++)
-                load(b[n], at + COLUMNS_AT + (n / 2 * STRIP_ROWS + column_half * 32 + n % 2 * 16) * BLOCK_SAMPLES);
-            if (step == 0) fetch(block + STAGES - 1);
+        for (int step = 0; step < STEPS; step++) {
+            fetch(step);
+            if (step == STEPS - 1) {
+                __syncthreads();
+                stage = next_stage(stage);
+            }
+            load_step((step + 1) % STEPS);
 #pragma unroll
             for (int m = 0; m < 2 * ROWS; m++)
 #pragma unroll
                 for (int n = 0; n < 2 * COLUMNS; n++) {
                     if (TRIANGLE && n / 2 > m / 2) continue;
                     int* cell = sums[m][n / 2] + n % 2 * 8;
-                    multiply(cell, a[m], b[n][0], b[n][2]);
-                    multiply(cell + 4, a[m], b[n][1], b[n][3]);
+                    const u32* column = b[step % 2][n];
+                    multiply(cell, a[step % 2][m], column[0], column[1]);
+                    multiply(cell + 4, a[step % 2][m], column[2], column[3]);
                 }
         }
     }

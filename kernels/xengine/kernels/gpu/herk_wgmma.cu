@@ -79,24 +79,18 @@ __device__ inline void multiply(int* sums, u32 row_address, u32 column_address) 
               SUMS_32(0), SUMS_32(32), SUMS_32(64), SUMS_32(96));
 }
 
-// A warpgroup's share of a task: two of its row strips, each against the first so many column strips.
-struct Share {
-    int row_a, width_a, row_b, width_b;
-};
-
-__device__ inline Share share_of(const Task& task, int group) {
-    if (task.columns == 4) return {group, 4, 0, 0};
-    if (task.columns) return {2 * group, task.columns, 2 * group + 1, task.columns};
-    // Row r of a triangle is r + 1 wide, so long rows are paired with short ones.
-    int longer = task.rows - 1 - group, shorter = task.rows == 4 ? group : task.rows == 3 ? group - 1 : -1;
-    return {longer, longer + 1, shorter, shorter + 1};
+template <int CELLS>
+__device__ inline void store(const Output& output, const Task& task, Job job, const int* sums) {
+    auto first_input = [&](int slot) {
+        return (slot < task.rows ? task.first_row + slot : task.first_column + slot - task.rows) * STRIP_INPUTS;
+    };
+    output.put_cells<CELLS>(first_input(job.row) + threadIdx.x / 32 % 4 * 8, first_input(job.column), sums);
 }
 
 template <int WIDTH_A, int WIDTH_B>
-__device__ inline void consume(const Share& share, const Work& work, Control& control, Stage& stage, void* values,
+__device__ inline void consume(Job a, Job b, const Work& work, Control& control, Stage& stage, void* values,
                                const Problem& problem) {
     int sums[32 * (WIDTH_A + WIDTH_B) + 1] = {};
-    int columns_at = work.task.columns ? work.task.rows * STRIP_BYTES : 0;
     int previous = 0;
     for (int block = 0; block < work.blocks; block++) {
         wait(&control.full[stage.index], stage.parity);
@@ -104,8 +98,8 @@ __device__ inline void consume(const Share& share, const Work& work, Control& co
 #pragma unroll
         for (int sample = 0; sample < BLOCK_SAMPLES; sample += 32) {
             u32 at = stage.address() + sample;
-            multiply<WIDTH_A>(sums, at + share.row_a * STRIP_BYTES, at + columns_at);
-            multiply<WIDTH_B>(sums + 32 * WIDTH_A, at + share.row_b * STRIP_BYTES, at + columns_at);
+            multiply<WIDTH_A>(sums, at + a.row * STRIP_BYTES, at + a.column * STRIP_BYTES);
+            multiply<WIDTH_B>(sums + 32 * WIDTH_A, at + b.row * STRIP_BYTES, at + b.column * STRIP_BYTES);
         }
         asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
         if (block) release(&control.empty[previous]);
@@ -118,10 +112,8 @@ __device__ inline void consume(const Share& share, const Work& work, Control& co
     for (int n = 0; n < 32 * (WIDTH_A + WIDTH_B); n++) asm volatile("" : "+r"(sums[n]));  // no read before the wait
 
     Output output(values, problem, work.channel);
-    int first_i = work.task.first_row * STRIP_INPUTS + threadIdx.x / 32 % 4 * 8;
-    int first_j = work.task.first_column * STRIP_INPUTS;
-    output.put_cells<4 * WIDTH_A>(first_i + share.row_a * STRIP_INPUTS, first_j, sums);
-    output.put_cells<4 * WIDTH_B>(first_i + share.row_b * STRIP_INPUTS, first_j, sums + 32 * WIDTH_A);
+    store<4 * WIDTH_A>(output, work.task, a, sums);
+    store<4 * WIDTH_B>(output, work.task, b, sums + 32 * WIDTH_A);
 }
 
 __device__ inline void consume_all(int group, Control& control, Stage stage, void* values, const Problem& problem) {
@@ -129,11 +121,11 @@ __device__ inline void consume_all(int group, Control& control, Stage stage, voi
         wait(&control.full[stage.index], stage.parity);
         Work work = control.work[stage.index];
         if (!work.blocks) return;
-        Share share = share_of(work.task, group);
+        Job a = control.work[stage.index].task.jobs[group][0], b = control.work[stage.index].task.jobs[group][1];
         // Each case has its own sums and stores: shared ones make the compiler serialise the multiplies.
-#define WIDTHS(a, b) \
-    case a * 4 + b: consume<a, b>(share, work, control, stage, values, problem); break;
-        switch (__shfl_sync(~0u, share.width_a * 4 + share.width_b, 0)) {
+#define WIDTHS(A, B) \
+    case A * 4 + B: consume<A, B>(a, b, work, control, stage, values, problem); break;
+        switch (__shfl_sync(~0u, a.width * 4 + b.width, 0)) {
             WIDTHS(4, 1) WIDTHS(4, 0) WIDTHS(3, 3) WIDTHS(3, 2) WIDTHS(3, 0) WIDTHS(2, 2)
             WIDTHS(2, 1) WIDTHS(2, 0) WIDTHS(1, 1) WIDTHS(1, 0) WIDTHS(0, 0)
         }

@@ -9,7 +9,7 @@ import numpy as np
 
 from xengine.kernels.device import array_module
 from xengine.kernels.gpu.launch import Program, ceil_div, struct
-from xengine.kernels.gpu.tasks import Task, hopper_tasks, square_tasks
+from xengine.kernels.gpu.tasks import Task, hopper_tasks, square_tasks, task_table
 from xengine.kernels.gpu.tiles import STRIP_BYTES, STRIP_ROWS, tile_blocks, tile_rows
 
 # 511 blocks of -128-128j sum to just under 2**31.
@@ -73,7 +73,7 @@ class TiledHerk:
         self._kernel = KERNELS[self.name]
         self._channels, self._inputs = n_channels, n_inputs
         tasks = self._kernel.tasks(ceil_div(tile_rows(n_inputs), STRIP_ROWS))
-        self._tasks = cupy.asarray(np.array(tasks, np.int32))
+        self._tasks = cupy.asarray(task_table(tasks))
         self._stage_strips = np.int32(max(task.rows + task.columns for task in tasks))
         self._counter = cupy.zeros(1, np.uint32)
         self._processors = cupy.cuda.Device().attributes["MultiProcessorCount"]
