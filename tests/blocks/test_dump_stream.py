@@ -89,3 +89,13 @@ def test_blocks_held_only_by_connect_survive_collection():
         print([dump.first_sample for dump in sink.dumps])
     """)
     assert (result.returncode, result.stdout) == (0, "[0, 100, 200]\n")
+
+
+def test_the_items_alone_describe_the_dumps(tmp_path):
+    sent = [random_dump(0, 128, 400), random_dump(1, 2, 2)]
+    file_sink = blocks.file_sink(ITEM_BYTES, str(tmp_path / "items"))
+    run_chain(Feed(sent), file_sink)
+    file_sink.close()
+    received = gather(blocks.file_source(ITEM_BYTES, str(tmp_path / "items")))
+    for got, wanted in zip(received, sent, strict=True):
+        np.testing.assert_array_equal(got.vis, wanted.vis)

@@ -11,10 +11,17 @@ from xengine.net.wire import Message
 
 # A step that handles many small dumps still returns this soon, to see controls and stops.
 _STEP_SECONDS = 0.05
+# A large dump leaves in pieces, between which its block can take input.
+_STEP_ITEMS = 64
 
 
 class DumpProducer(Block):
-    """A block whose first output carries dumps. `produce_dumps` is called whenever none are queued."""
+    """A block whose first output carries dumps.
+
+    `produce_dumps` is called whenever no more than ``dumps_ahead`` are waiting to be written out.
+    """
+
+    dumps_ahead = 0
 
     def __init__(self, name: str, in_sig: list[Any], more_outputs: Iterable[Any] = ()) -> None:
         super().__init__(name, in_sig, [ITEM, *more_outputs])
@@ -48,11 +55,11 @@ class DumpProducer(Block):
         return [0] * ninputs if self._packer or self._ended or self.failure else self.items_needed(ninputs)
 
     def step(self, inputs: Ports, outputs: Ports) -> int:
-        if not self._packer:
-            if self._ended:
-                return WORK_DONE
+        if self._ended and not self._packer:
+            return WORK_DONE
+        if not self._ended and len(self._packer) <= self.dumps_ahead:
             self.produce_dumps(inputs)
-        return self._packer.write(outputs[0])
+        return self._packer.write(outputs[0][:_STEP_ITEMS])
 
 
 class DumpFilter(DumpProducer):
@@ -109,7 +116,7 @@ class DumpSink(Block):
         while done < len(items) and time.monotonic() < deadline:
             if self._waiting is None:
                 taken, self._waiting = self._unpacker.read(items[done:])
-                # A record's last item stays until it is accepted, or GNU Radio might end the block first.
+                # An item stays until the dump is accepted, or GNU Radio might end the block first.
                 done += taken - (self._waiting is not None)
                 continue
             dump = self._waiting.dump

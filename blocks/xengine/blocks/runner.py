@@ -46,6 +46,8 @@ def run_flowgraph(flowgraph: gr.top_block, *, on_tick: Callable[[list[Block]], N
         finally:
             flowgraph.stop()
             waiter.join()
+        if on_tick:
+            on_tick(blocks)
     for block in blocks:
         if block.failure:
             raise block.failure

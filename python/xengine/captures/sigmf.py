@@ -19,7 +19,7 @@ from xengine.captures.sigmf_files import Recording, find_recordings
 from xengine.model import Array, Band, Clock, Layout
 from xengine.model.clock import NS_PER_SECOND, parse_time
 from xengine.model.layout import DEFAULT_ORDER
-from xengine.model.metadata import _telescope
+from xengine.model.metadata import restore_telescope
 from xengine.model.stream import Gaps, no_gaps
 
 logger = logging.getLogger(__name__)
@@ -137,7 +137,9 @@ def _array(info: dict[str, Any], tuning: list[float], declared: Declared, files:
 def _recorded_array(info: dict[str, Any]) -> Array:
     try:
         fields = info["xengine:array"]
-        array = Array(_telescope(fields["telescope"]), Band(**fields["band"]), info.get("core:sample_rate"))
+        array = Array(
+            restore_telescope(fields["telescope"]), Band(**fields["band"]), info.get("core:sample_rate")
+        )
         if type(array.band.channels) is not int or type(array.band.channel_offset) is not int:
             raise TypeError("channels are counted in whole numbers")
     except (KeyError, TypeError, OverflowError) as error:

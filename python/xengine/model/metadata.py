@@ -39,7 +39,7 @@ def restore(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) 
             **known,
             first_sample=_integer(description["first_sample"]),
             samples=_integer(description["samples"]),
-            telescope=_telescope(description["telescope"]),
+            telescope=restore_telescope(description["telescope"]),
             band=Band(
                 _integer(band["channels"]),
                 _optional(_number, band["first_channel_hz"]),
@@ -59,7 +59,7 @@ def restore(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) 
         raise ValueError(f"the dump's description is malformed: {error}") from None
 
 
-def _telescope(fields: Mapping[str, Any]) -> Telescope:
+def restore_telescope(fields: Mapping[str, Any]) -> Telescope:
     site, positions, delays = fields["site"], fields["positions_m"], fields["cable_delays_s"]
     return Telescope(
         antennas=tuple(map(_text, fields["antennas"])),

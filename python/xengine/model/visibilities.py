@@ -29,7 +29,7 @@ class Flag(enum.IntFlag):
     IMPORTED = 512
 
 
-ARRAY_TYPES = {
+ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     "vis": np.dtype("<c8"),
     "counts": np.dtype("<i8"),
     "flags": np.dtype("<u2"),
