@@ -1,0 +1,113 @@
+"""The herk kernels against the card's limit and its libraries, from tiles to a finished dump."""
+
+import argparse
+import json
+import statistics
+from pathlib import Path
+
+import cublas
+import cupy as cp
+import numpy as np
+from gpu_timing import exact_means, int8_rate, noise, read_rate, seconds
+
+from xengine.kernels.device import gpu_name
+from xengine.kernels.gpu.corner_turn import corner_turn
+from xengine.kernels.gpu.tiled_herk import TiledHerk, usable_kernels
+from xengine.kernels.gpu.tiles import tile_bytes
+
+# Inputs, channels and samples: about 1 GiB each.
+SHAPES = [(32, 2048), (84, 768), (128, 512), (256, 256), (512, 128), (704, 96), (1152, 56), (4096, 16)]
+SHAPES = [(*shape, 8192) for shape in SHAPES]
+FEW_CHANNELS = 128, 4, 2**20
+
+
+def ours(voltages, expected, kernel):
+    """Seconds for the herk, and for the corner turn with it."""
+    samples, channels, inputs, _ = voltages.shape
+    tiles = cp.zeros(tile_bytes(samples, channels, inputs), np.int8)
+    clipped, fourth = cp.zeros((channels, inputs), np.int64), cp.zeros((channels, inputs))
+    herk, vis = TiledHerk(channels, inputs, kernel), cp.empty_like(expected)
+    sums = None if herk.stores_means_of(samples) else cp.zeros((*vis.shape, 2), np.int64)
+    items = voltages.view(np.uint16)[None]
+
+    def correlate():
+        if sums is None:
+            return herk.store_means(tiles, samples, vis)
+        herk.add(tiles, samples, sums)
+        cp.divide(sums, float(samples), out=vis.view(np.float32).reshape(sums.shape))
+        sums.fill(0)
+
+    def turn_and_correlate():
+        corner_turn(items, 0, samples, tiles, clipped, fourth)
+        correlate()
+
+    times = []
+    for launch in turn_and_correlate, correlate:
+        vis.fill(np.nan)
+        times.append(seconds(launch))
+        if not (vis == expected).all():
+            raise SystemExit(f"{kernel} is wrong at {inputs} x {channels}")
+    return times[::-1]
+
+
+def peers(voltages):
+    """Seconds for each library, on the layout that suits it. The slow two are timed on a few channels."""
+    samples, channels, inputs, _ = voltages.shape
+    rows = voltages.transpose(1, 2, 3, 0).copy().reshape(channels, 2 * inputs, samples)
+    gram = cp.empty((channels, 2 * inputs, 2 * inputs), np.int32)
+    times = {"cuBLAS int8": seconds(lambda: cublas.int8_gram(rows, rows, gram))}
+    first = rows[0].astype(np.float64)
+    assert (gram[0] == first @ first.T).all()
+    some = max(channels // 16, 1)
+    ci8 = voltages[:, :some].transpose(1, 2, 0, 3).copy()
+    x, out = ci8.astype(np.float32).view(np.complex64)[..., 0], cp.empty((some, inputs, inputs), np.complex64)
+    adjoint = x.conj().transpose(0, 2, 1).copy()
+    times["CgemmEx"] = seconds(lambda: list(map(cublas.ci8_gram, ci8, ci8, out)), 3) * channels / some
+    np.testing.assert_allclose(out[0].get(), (x[0] @ adjoint[0]).get(), rtol=1e-3, atol=100)
+    times["complex64"] = seconds(lambda: x @ adjoint, 3) * channels / some
+    return times
+
+
+def measure(shape, kernels, ceilings):
+    inputs, channels, samples = shape
+    voltages = noise(samples, channels, inputs, 2)
+    expected = exact_means(voltages)
+    operations, moved = 4 * inputs * (inputs + 1) * samples * channels, voltages.nbytes + expected.nbytes
+    times = {"limit": max(operations / ceilings["int8"], moved / ceilings["read"])}
+    for kernel in kernels:
+        times[kernel], with_turn = ours(voltages, expected, kernel)
+        times.setdefault("with turn", with_turn)
+    if shape != FEW_CHANNELS:
+        times |= peers(voltages)
+    rates = {name: operations / taken / 1e12 for name, taken in times.items()}
+    return {"shape": f"{inputs} x {channels}", "intensity": operations / moved, "tops": rates}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", type=Path, help="save the figures, for roofline.py")
+    args = parser.parse_args()
+    kernels = usable_kernels()[:-2] or usable_kernels()[:1]
+    ceilings = {"read": read_rate(), "int8": int8_rate()}
+    print(
+        f"{gpu_name()}: reads {ceilings['read'] / 1e9:.0f} GB/s, cuBLAS int8 {ceilings['int8'] / 1e12:.0f} TOPS"
+    )
+    results = []
+    for shape in [*SHAPES, FEW_CHANNELS]:
+        results.append(measure(shape, kernels, ceilings))
+        tops = results[-1]["tops"]
+        figures = ", ".join(f"{name} {rate:.0f}" for name, rate in tops.items())
+        print(
+            f"{results[-1]['shape']:>10}: {tops[kernels[0]] / tops['limit']:4.0%} of the limit; TOPS: {figures}"
+        )
+    for kernel in kernels:
+        ratios = [result["tops"][kernel] / result["tops"]["cuBLAS int8"] for result in results[:-1]]
+        print(
+            f"{kernel} / cuBLAS int8: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
+        )
+    if args.json:
+        args.json.write_text(json.dumps({"card": gpu_name(), "ceilings": ceilings, "results": results}))
+
+
+if __name__ == "__main__":
+    main()
