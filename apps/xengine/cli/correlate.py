@@ -5,7 +5,8 @@ import logging
 import time
 from typing import Any
 
-from xengine.cli import _capture_options, _dump_options, _network_options, _status
+from xengine.cli import _capture_options, _dump_options, _network_options, _shard_options, _status
+from xengine.engine.fine_channels import DEFAULT_TAPS, SIDEBANDS
 from xengine.kernels.device import DEVICES
 from xengine.model.clock import format_time
 
@@ -17,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _network_options.add_arguments(parser)
     group = parser.add_argument_group("correlator")
     period = group.add_mutually_exclusive_group(required=True)
-    period.add_argument("--integration-samples", type=int, metavar="K", help="samples in a dump")
+    period.add_argument(
+        "--integration-samples", type=int, metavar="K", help="samples in a dump, or spectra if channelising"
+    )
     period.add_argument("--integration-seconds", type=float, metavar="S", help="seconds in a dump")
     group.add_argument("--device", choices=DEVICES, default="auto", help="(default: a GPU if there is one)")
     group.add_argument(
@@ -31,25 +34,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="track this ICRS position, in degrees",
     )
     group.add_argument("--no-cable-delays", action="store_true", help="ignore the array file's cable delays")
+    group = parser.add_argument_group("channeliser")
+    group.add_argument("--fft-channels", type=int, metavar="N", help="split each channel into N fine ones")
+    group.add_argument(
+        "--fft-taps",
+        type=int,
+        default=DEFAULT_TAPS,
+        metavar="T",
+        help="the filter's length (default: %(default)s)",
+    )
+    group.add_argument(
+        "--fft-sideband",
+        choices=SIDEBANDS,
+        default="auto",
+        help="(default: lower if the channel width is negative)",
+    )
     _dump_options.add_output_arguments(parser)
     _status.add_arguments(parser)
+    _shard_options.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    with _shard_options.own_part(args) as part:
+        _correlate(args, part)
+
+
+def _correlate(args: argparse.Namespace, part: _shard_options.Part) -> None:
     from gnuradio import gr
 
     if not (args.out or args.publish):
         raise ValueError("there is nowhere for the visibilities to go: give --out or --publish")
-    live = _network_options.is_live(args)
-    source = _network_options.network_source(args) if live else _capture_options.capture_source(args)
+    source = part.source()
     correlator = _correlator(args, source.reader)
     flowgraph = gr.top_block()
     flowgraph.connect(source, correlator)
-    for sink in _dump_options.dump_sinks(args, live=live):
-        flowgraph.connect(correlator, sink)
+    part.connect_outputs(flowgraph, correlator)
     started = time.monotonic()
-    totals = _status.supervise(flowgraph, args, source.reader.total_samples)
-    print(_summary(source.reader, totals, time.monotonic() - started))
+    totals = _status.supervise(flowgraph, args, source.reader.total_samples, part.tick)
+    print(part.labelled(_summary(source.reader, totals, time.monotonic() - started)), flush=True)
 
 
 def _correlator(args: argparse.Namespace, reader: Any) -> Any:
@@ -67,6 +89,9 @@ def _correlator(args: argparse.Namespace, reader: Any) -> Any:
         kernel=args.kernel,
         phase_centre=args.phase_centre,
         cable_delays=not args.no_cable_delays,
+        fft_channels=args.fft_channels,
+        fft_taps=args.fft_taps,
+        fft_sideband=args.fft_sideband,
     )
 
 

@@ -1,24 +1,28 @@
 """The correlator block."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from xengine.blocks.base import Ports
+from xengine.blocks.base import WORK_DONE, Ports
+from xengine.blocks.beam_output import WORK_CALLED_PRODUCE, BeamOutput, beam_item
 from xengine.blocks.dump_blocks import DumpProducer
 from xengine.blocks.voltage_input import VoltageInput, buffer_items
-from xengine.engine.correlator import create_integrator
+from xengine.engine.correlator import BeamDirections, create_integrator
+from xengine.engine.fine_channels import DEFAULT_TAPS, fine_channels
 from xengine.engine.gaps import checked_gaps
 from xengine.engine.integrator import Integrator
 from xengine.engine.ring import PortFormat
 from xengine.engine.steering import CONTROLS
 from xengine.kernels.device import choose_device
-from xengine.model import Array, Layout, Visibilities
+from xengine.model import Array, Gains, Layout, Visibilities
 from xengine.model.baselines import auto_baselines
 from xengine.model.clock import parse_time
 from xengine.model.stream import no_gaps
+from xengine.process.calibrate import GainsFile
 
 logger = logging.getLogger(__name__)
 
@@ -33,9 +37,18 @@ class Correlator(DumpProducer):
     device: "auto", "cpu" or "gpu". kernel: "auto", or a name from docs/architecture.md.
     phase_centre: right ascension and declination in degrees to track, or None.
     cable_delays: whether to remove the array's cable delays, where it gives them.
+    fft_channels: fine channels to split each channel into; 0 for none. Dumps and beams then count spectra.
+    fft_taps: the length of the filter bank's window, in FFTs.
+    fft_sideband: "upper" or "lower"; "auto" takes lower where the band's channel width is negative.
+    beams: directions, as a sky file or a list of sources or of their fields. They add a second output, of
+        vectors ``[beam, pol, channel]``.
+    beam_samples: samples in each float32 vector of beam power; 0 for a complex64 vector of voltages a sample.
+    beam_gains: a .calh5 file, or `Gains`, that the beams undo. The control ``gains`` replaces them, and
+        takes a Calibrator's messages.
     """
 
     controls = CONTROLS
+    dumps_ahead = 1  # uploads go on while a dump is copied out
 
     def __init__(
         self,
@@ -50,13 +63,21 @@ class Correlator(DumpProducer):
         kernel: str = "auto",
         phase_centre: Sequence[float] | None = None,
         cable_delays: bool = True,
+        fft_channels: int | None = 0,
+        fft_taps: int = DEFAULT_TAPS,
+        fft_sideband: str = "auto",
+        beams: BeamDirections | None = None,
+        beam_samples: int = 0,
+        beam_gains: str | os.PathLike[str] | Gains | None = None,
     ) -> None:
         clock = array.clock(parse_time(start_time) if start_time else None)
+        form = PortFormat(array, layout or Layout(), ports)
+        fine = fine_channels(form, clock, fft_channels, fft_taps, fft_sideband)
         if integration_seconds is not None and integration_samples is None:
-            integration_samples = clock.samples(integration_seconds)
+            integration_samples = (fine.clock(clock) if fine else clock).samples(integration_seconds)
         elif integration_samples is None or integration_seconds is not None:
             raise ValueError("give the integration period either in samples or in seconds")
-        form, device = PortFormat(array, layout or Layout(), ports), choose_device(device)
+        device = choose_device(device)
         self._integrator: Integrator = create_integrator(
             form,
             integration_samples,
@@ -65,9 +86,16 @@ class Correlator(DumpProducer):
             kernel=kernel,
             phase_centre=phase_centre,
             cable_delays=cable_delays,
+            fine=fine,
+            beams=beams,
+            beam_samples=beam_samples,
+            beam_gains=_read_gains(beam_gains, clock.epoch_ns),
             host_extra_bytes=form.ports * form.item_bytes * buffer_items(form, device),
         )
-        super().__init__("correlator", [(np.uint8, (form.item_bytes,))] * form.ports)
+        beamformer = self._integrator.beams
+        beam_ports = [beam_item(beamformer)] if beamformer else []
+        super().__init__("correlator", [(np.uint8, (form.item_bytes,))] * form.ports, beam_ports)
+        self._beam_output = BeamOutput(self, 1, beamformer) if beamformer else None
         self._input = VoltageInput(self, form, clock, device)
         self._array = array
         self._retune_hz = 0.0
@@ -77,6 +105,11 @@ class Correlator(DumpProducer):
         logger.debug("correlating with the %s kernel", self._integrator.kernel)
 
     def prepare_change(self, request: Mapping[str, Any]) -> Callable[[], None]:
+        if "gains" in request:
+            latest = self._latest
+            timed = latest and latest.clock.epoch_ns is not None and latest.clock.sample_rate_hz
+            now_ns = latest.midpoint_ns() if latest and timed else self._integrator.clock.epoch_ns
+            request = {**request, "gains": _read_gains(request["gains"], now_ns)}
         return self._integrator.prepare_change(request)
 
     def counters(self) -> dict[str, Any]:
@@ -114,12 +147,25 @@ class Correlator(DumpProducer):
     def items_needed(self, ports: int) -> list[int]:
         return [0] * ports if self._integrator.busy else self._input.items_needed()
 
+    def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
+        return [0] * ninputs if self._beam_output else super().forecast(noutput_items, ninputs)
+
+    def step(self, inputs: Ports, outputs: Ports) -> int:
+        if self._beam_output is None:
+            return super().step(inputs, outputs)
+        if not self._beam_output:  # or no more is taken in until they have left
+            if (items := super().step(inputs, outputs)) == WORK_DONE:
+                return WORK_DONE
+            self.produce(0, items)
+        self.produce(1, self._beam_output.write(outputs[1]))
+        return WORK_CALLED_PRODUCE
+
     def produce_dumps(self, inputs: Ports) -> None:
         integrator = self._integrator
         self._input.begin(inputs)
         while not integrator.backlog and (taken := self._input.next_step(integrator.sizes.write)):
             step, data = taken
-            if (step.clock, step.retune_hz) != (integrator.clock, self._retune_hz):
+            if (step.clock, step.retune_hz) != (integrator.input_clock, self._retune_hz):
                 self._retune_hz = step.retune_hz
                 integrator.retune(self._array.band.retuned(step.retune_hz), step.clock)
             gaps = checked_gaps(np.concatenate(step.gaps), self._array) if step.gaps else no_gaps()
@@ -131,6 +177,15 @@ class Correlator(DumpProducer):
             integrator.close_dump()
         dumps = integrator.collect(wait=not self._input.copying)
         self.emit(dumps)
+        if integrator.beams and self._beam_output is not None:
+            self._beam_output.put(integrator.beams.collect(wait=not self._input.copying))
         self._latest = dumps[-1] if dumps else self._latest
         if at_end and not integrator.busy:
             self.end_stream()
+
+
+def _read_gains(value: Any, time_ns: int | None) -> Any:
+    """A file's solution nearest to a time. Anything but a path is for the engine to judge."""
+    if isinstance(value, str | os.PathLike):
+        return GainsFile(value).nearest(time_ns) if value else None
+    return value

@@ -1,23 +1,32 @@
 """The correlator, for programs and notebooks."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from xengine.engine.beam_weights import check_beams
+from xengine.engine.beamformer import Beams, beamformer_bytes, longest_chunk
+from xengine.engine.channeliser import ChannelisingIntegrator, channelised_sizes, channeliser_bytes
 from xengine.engine.delays import DelayModel
+from xengine.engine.fine_channels import DEFAULT_TAPS, FineChannels, fine_channels
 from xengine.engine.gaps import checked_gaps
 from xengine.engine.integrator import Integrator
 from xengine.engine.ring import PortFormat
 from xengine.engine.sizing import check_memory, choose_sizes
 from xengine.engine.steering import CONTROLS, Steering, checked_direction
 from xengine.kernels.device import choose_device
-from xengine.model import Array, Clock, Layout, Visibilities
+from xengine.model import Array, Clock, Gains, Layout, Visibilities
+from xengine.model.sky import Source
 from xengine.model.stream import no_gaps
 
 # Full-scale samples cannot overflow an int64 sum this long.
 MAX_INTEGRATION = {"i1": 2**47, "<i2": 2**32 - 1, "<f4": 2**47}
+
+BeamDirections = str | os.PathLike[str] | Sequence[Source | Mapping[str, Any]]
 
 
 def create_integrator(
@@ -29,25 +38,48 @@ def create_integrator(
     kernel: str,
     phase_centre: Sequence[float] | None,
     cable_delays: bool,
+    fine: FineChannels | None,
+    beams: BeamDirections | None,
+    beam_samples: int,
+    beam_gains: Gains | None,
     chunk_samples: int | None = None,
     host_extra_bytes: int = 0,
 ) -> Integrator:
     """Check the settings and the memory that they need, then allocate and compile."""
-    most = MAX_INTEGRATION[form.layout.sample.part]
+    summed = form
+    if fine:
+        spectra = Array(
+            form.array.telescope, fine.band(form.array.band, clock), fine.clock(clock).sample_rate_hz
+        )
+        summed = PortFormat(spectra, Layout())
+    most = MAX_INTEGRATION[summed.layout.sample.part]
     if not 1 <= integration_samples <= most or integration_samples % 1:
         raise ValueError(f"an integration must be a whole 1 to {most} samples, not {integration_samples}")
     if chunk_samples is not None and chunk_samples < 1:
         raise ValueError(f"a chunk must have at least one sample, not {chunk_samples}")
-    telescope = form.array.telescope
+    if not 0 <= beam_samples <= most or beam_samples % 1:
+        raise ValueError(f"beam_samples must be a whole 1 to {most}, or 0 for voltages, not {beam_samples}")
+    telescope, band = form.array.telescope, summed.array.band
     fixed_s = telescope.cable_delays_s if cable_delays else None
-    steering = Steering(form.array, DelayModel(telescope, fixed_s, checked_direction(phase_centre)))
-    steering.reach(clock, form.array.band)  # refuses delays that cannot be applied
+    steering = Steering(summed.array, DelayModel(telescope, fixed_s, checked_direction(phase_centre)))
+    steering = steering.changed({"beams": beams or (), "gains": beam_gains})
+    check_beams(steering, band, len(steering.beams))
+    steering.reach(clock, band)  # refuses delays that cannot be applied
     # Room for any pointing, so that tracking can start later.
     reach = clock.samples(steering.delays.longest_s()) if clock.sample_rate_hz else 0
     device = choose_device(device)
-    sizes = choose_sizes(form, device, reach, chunk_samples)
-    check_memory(form, device, sizes, steering.has_delays(), host_extra_bytes)
-    return Integrator(form, sizes, int(integration_samples), clock, steering, device, kernel)
+    sizes = choose_sizes(summed, device, reach, chunk_samples)
+    if steering.beams and sizes.chunk > (longest := longest_chunk(steering, device)):
+        sizes = choose_sizes(summed, device, reach, longest)
+    settings = int(integration_samples), clock, steering, device, kernel, int(beam_samples)
+    if fine is None:
+        extra = beamformer_bytes(steering, sizes.chunk)
+        check_memory(form, device, sizes, steering.has_delays(), host_extra_bytes, extra)
+        return Integrator(form, sizes, *settings)
+    sizes = channelised_sizes(form, fine, device, sizes, reach)
+    extra = beamformer_bytes(steering, sizes.chunk) + channeliser_bytes(form, fine, sizes)
+    check_memory(summed, device, replace(sizes, capacity=0), False, host_extra_bytes, extra)
+    return ChannelisingIntegrator(fine, form, sizes, *settings)
 
 
 class Correlator:
@@ -59,6 +91,12 @@ class Correlator:
     phase_centre: right ascension and declination in degrees to track, or None.
     cable_delays: whether to remove the array's cable delays, where it gives them.
     chunk_samples: samples a launch. It trades memory for speed, and changes no result without delays.
+    fft_channels: fine channels to split each channel into; 0 for none. Samples out are then spectra.
+    fft_taps: the length of the filter bank's window, in FFTs.
+    fft_sideband: "upper" or "lower"; "auto" takes lower where the band's channel width is negative.
+    beams: directions for `pop_beams`: a sky file, or a list of sources or of their fields.
+    beam_samples: samples in each row of beam power; 0 for voltages.
+    beam_gains: the inputs' gains, which the beams undo.
     """
 
     def __init__(
@@ -73,18 +111,30 @@ class Correlator:
         phase_centre: Sequence[float] | None = None,
         cable_delays: bool = True,
         chunk_samples: int | None = None,
+        fft_channels: int | None = 0,
+        fft_taps: int = DEFAULT_TAPS,
+        fft_sideband: str = "auto",
+        beams: BeamDirections | None = None,
+        beam_samples: int = 0,
+        beam_gains: Gains | None = None,
     ) -> None:
+        form, clock = PortFormat(array, layout or Layout()), clock or array.clock()
         self._integrator = create_integrator(
-            PortFormat(array, layout or Layout()),
+            form,
             integration_samples,
-            clock=clock or array.clock(),
+            clock=clock,
             device=device,
             kernel=kernel,
             phase_centre=phase_centre,
             cable_delays=cable_delays,
+            fine=fine_channels(form, clock, fft_channels, fft_taps, fft_sideband),
+            beams=beams,
+            beam_samples=beam_samples,
+            beam_gains=beam_gains,
             chunk_samples=chunk_samples,
         )
         self._dumps: list[Visibilities] = []
+        self._beams: list[Beams] = []
 
     def push(
         self, voltages: NDArray[Any], first_sample: int | None = None, gaps: ArrayLike | None = None
@@ -113,7 +163,7 @@ class Correlator:
             )
             boxes = no_gaps()
             while integrator.backlog:
-                self._dumps += integrator.collect(wait=True)
+                self._collect()
         integrator.queues.uploaded().synchronize()
 
     def control(self, **request: Any) -> None:
@@ -125,7 +175,7 @@ class Correlator:
     def pop(self) -> list[Visibilities]:
         """The dumps completed since the last call."""
         while self._integrator.busy:
-            self._dumps += self._integrator.collect(wait=True)
+            self._collect()
         dumps, self._dumps = self._dumps, []
         return dumps
 
@@ -133,3 +183,15 @@ class Correlator:
         """As `pop`, with the dump under way closed at the last sample pushed."""
         self._integrator.close_dump()
         return self.pop()
+
+    def pop_beams(self) -> list[Beams]:
+        """The rows of beams completed since the last call. `flush` completes the last."""
+        while self._integrator.busy:
+            self._collect()
+        beams, self._beams = self._beams, []
+        return beams
+
+    def _collect(self) -> None:
+        self._dumps += self._integrator.collect(wait=True)
+        if self._integrator.beams:
+            self._beams += self._integrator.beams.collect(wait=True)

@@ -84,7 +84,7 @@ class VoltageRing:
         self._capacity = self._units * self._unit_samples
         self._channels, self._inputs = form.array.band.channels, form.array.telescope.n_inputs
         self._bytes = queues.xp.zeros(form.ports * self._units * self._unit_bytes, np.uint8)
-        self._voltages = self._view(form)
+        self.voltages = self._view(form)  # [item, time, channel, antenna, pol], which wraps around
         self._plain = queues.xp.zeros((chunk, self._channels, self._inputs), f"u{max(self._sample.size, 2)}")
         self._readers: deque[tuple[int, Event]] = deque()
         self._gaps = no_gaps()
@@ -130,8 +130,12 @@ class VoltageRing:
                 np.array([[(first, self.stop), (0, self._channels), (at, at + port_inputs)] for at in absent])
             )
 
-    def read(self, start: int, samples: int, shifts: NDArray[np.int64], masks: Gaps, one_item: bool) -> Chunk:
-        """Samples from ``start``, each input ``shifts[input]`` ahead, without those missing or masked."""
+    def position(self, sample: int) -> int:
+        """Where a sample lies in ``voltages``, counting through its items."""
+        return (sample - self.start) % self._capacity
+
+    def missing(self, start: int, samples: int, shifts: NDArray[np.int64], masks: Gaps) -> Gaps:
+        """The boxes that `read` leaves out, measured from ``start``."""
         low, high = start + int(shifts.min()), start + samples + int(shifts.max())
         gaps = self._gaps
         if low < self.start or high > self.stop:
@@ -142,15 +146,20 @@ class VoltageRing:
         if len(gaps) or len(masks):
             gaps = np.concatenate([after_shifts(within(gaps, low, high), shifts), masks])
             gaps = moved(within(gaps, start, start + samples), -start)
-        first, item_samples = (start - self.start) % self._capacity, self._voltages.shape[1]
+        return gaps
+
+    def read(self, start: int, samples: int, shifts: NDArray[np.int64], masks: Gaps, one_item: bool) -> Chunk:
+        """Samples from ``start``, each input ``shifts[input]`` ahead, without those missing or masked."""
+        gaps = self.missing(start, samples, shifts, masks)
+        first, item_samples = self.position(start), self.voltages.shape[1]
         item, time = divmod(first, item_samples)
         room = item_samples - time if one_item else self._capacity - first
         if samples <= room and self._sample.size > 1 and not (len(gaps) or shifts.any()):
-            return Chunk(self._voltages[item:], time, samples, gaps)
+            return Chunk(self.voltages[item:], time, samples, gaps)
         plain, sample = self._plain[:samples], self._sample
-        gather(self._voltages, first, shifts, plain, zero_byte=sample.zero_byte, real_shift=sample.real_shift)
+        gather(self.voltages, first, shifts, plain, zero_byte=sample.zero_byte, real_shift=sample.real_shift)
         erase(plain, gaps)
-        return Chunk(plain.reshape(1, samples, *self._voltages.shape[2:]), 0, samples, gaps)
+        return Chunk(plain.reshape(1, samples, *self.voltages.shape[2:]), 0, samples, gaps)
 
     def release(self, oldest_read: int) -> None:
         """After the work on a chunk is queued: neither it nor later work reads before this sample."""

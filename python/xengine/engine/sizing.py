@@ -40,14 +40,16 @@ def choose_sizes(form: PortFormat, device: str, reach: int, chunk: int | None = 
     return Sizes(chunk, write, reach, chunk + 2 * write + 2 * reach, pending)
 
 
-def check_memory(form: PortFormat, device: str, sizes: Sizes, rotates: bool, host_extra: int = 0) -> None:
+def check_memory(
+    form: PortFormat, device: str, sizes: Sizes, rotates: bool, host_extra: int = 0, device_extra: int = 0
+) -> None:
     """Refuse a shape that cannot fit, before anything is allocated."""
     channels, inputs = form.array.band.channels, form.array.telescope.n_inputs
     values, sample_size = channels * baseline_count(inputs), form.layout.sample.size
     dump = 8 * values + 12 * channels * inputs
     voltages = channels * inputs * (sizes.capacity * sample_size + sizes.chunk * max(sample_size, 2))
     working = voltages + (32 if rotates else 16) * values + 16 * channels * inputs + sizes.pending * dump
-    host = host_extra + 2 * dump
+    working, host = working + device_extra, host_extra + 2 * dump
     if device == "gpu":
         cupy = array_module(device)
         free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()

@@ -9,21 +9,27 @@ from typing import Any
 import numpy as np
 
 from xengine.engine.delays import DelayModel
-from xengine.model import Array, Band, Clock
+from xengine.model import Array, Band, Clock, Gains
+from xengine.model.gains import gains_from_message
+from xengine.model.sky import Source, as_sources
 from xengine.model.stream import Gaps, no_gaps
 
-CONTROLS = frozenset({"phase_centre", "delays_ns", "mask_inputs", "mask_channels", "at_sample"})
+CONTROLS = frozenset(
+    {"phase_centre", "delays_ns", "mask_inputs", "mask_channels", "beams", "gains", "at_sample"}
+)
 _ALL_TIME = -(2**63), 2**63 - 1
 
 
 @dataclass(frozen=True)
 class Steering:
-    """``mask_channels`` holds start and stop, counted within the correlator's band."""
+    """``mask_channels`` holds start and stop within the correlator's band. ``gains`` are the beams'."""
 
     array: Array
     delays: DelayModel
     mask_inputs: tuple[int, ...] = ()
     mask_channels: tuple[tuple[int, int], ...] = ()
+    beams: tuple[Source, ...] = ()
+    gains: Gains | None = None
 
     def has_delays(self) -> bool:
         return self.delays.phase_centre is not None or any(self.delays.fixed_s or ())
@@ -50,6 +56,10 @@ class Steering:
                 fields["mask_inputs"] = tuple(sorted({n for name in names for n in self._inputs(name)}))
             if "mask_channels" in request:
                 fields["mask_channels"] = tuple(map(self._channels, _sequence(request["mask_channels"])))
+            if "beams" in request:
+                fields["beams"] = as_sources(request["beams"])
+            if "gains" in request:
+                fields["gains"] = _gains(request["gains"])
         except (TypeError, AttributeError) as error:
             raise ValueError(f"the request is malformed: {error}") from None
         return replace(self, **fields)
@@ -85,6 +95,14 @@ def checked_direction(value: Any) -> tuple[float, float] | None:
     if len(_sequence(value)) != 2:
         raise ValueError(f"a phase centre is a right ascension and a declination in degrees, not {value!r}")
     return _finite(value[0]), _finite(value[1])
+
+
+def _gains(value: Any) -> Gains | None:
+    if value is None or isinstance(value, Gains):
+        return value
+    if not isinstance(value, Mapping):
+        raise ValueError(f"gains must be Gains or a calibrator's message, not {value!r:.40}")
+    return gains_from_message(value)
 
 
 def _sequence(value: Any) -> list[Any]:

@@ -15,7 +15,7 @@ DEFAULT_ORDER = "time,channel,input"
 
 @dataclass(frozen=True)
 class SampleType:
-    """One complex sample: ``size`` bytes holding parts of numpy type ``part``.
+    """One sample: ``size`` bytes holding two parts of numpy type ``part``, or one if it is ``real``.
 
     A part whose magnitude reaches ``clip_level`` is saturated. Packed 4+4 bit samples are two's
     complement once XORed with ``zero_byte``, with the real part ``real_shift`` bits up.
@@ -26,6 +26,7 @@ class SampleType:
     clip_level: float
     zero_byte: int = 0
     real_shift: int = 0
+    real: bool = False
 
 
 SAMPLE_TYPES = {
@@ -36,6 +37,9 @@ SAMPLE_TYPES = {
     "ci4-swapped": SampleType(1, "i1", 7),
     "ci4-offset": SampleType(1, "i1", 7, zero_byte=0x88, real_shift=4),
     "ci4-offset-swapped": SampleType(1, "i1", 7, zero_byte=0x88),
+    "ri8": SampleType(1, "i1", 127, real=True),
+    "ri16": SampleType(2, "<i2", 32767, real=True),
+    "rf32": SampleType(4, "<f4", math.inf, real=True),
 }
 
 
