@@ -26,6 +26,9 @@ _WAKE_PACKET = struct.pack(
     ">6Qx", spead_start(5), *(immediate(id) | value for id, value in _WAKE_ITEMS.items())
 )
 _USUAL_OPEN_HEAPS = 4096
+# Words of spead2's messages: about a packet cut short, and about one that its own total includes.
+_SHORT_SIGNS = ("too small (", "overflow the packet", "overflows packet")
+_COUNTED_SIGNS = ("HEAP_LEN", "with the heap", "overlaps")
 
 
 class _Rejections(logging.Filter):
@@ -41,8 +44,9 @@ class _Rejections(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         message = record.getMessage()
-        if message.startswith("packet rejected"):
-            self.counts["short" if "too small" in message or "truncated" in message else "foreign"] += 1
+        if message.startswith(("packet rejected", "discarding packet")):
+            self.counts["short" if any(sign in message for sign in _SHORT_SIGNS) else "foreign"] += 1
+            self.counts["received"] += not any(sign in message for sign in _COUNTED_SIGNS)
             return False
         return record.levelno >= self._level
 
@@ -107,11 +111,9 @@ class SpeadReceiver:
         self._waker.add_packet(_WAKE_PACKET)
 
     def counts(self) -> dict[str, int]:
-        malformed = self._rejections.counts.copy() - self._rejected_before
-        return {
-            **malformed,
-            "received": max(self._stream.stats["packets"] - self._wakes, 0) + malformed.total(),
-        }
+        counts = self._rejections.counts.copy() - self._rejected_before
+        counts["received"] += max(self._stream.stats["packets"] - self._wakes, 0)
+        return counts
 
     def stop(self) -> None:
         self._stream.stop()

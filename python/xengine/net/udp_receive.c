@@ -4,10 +4,13 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "packet_window.h"
 
-enum { BATCH = 32, POLL_MILLISECONDS = 10 };
+enum { BATCH = 32, POLL_MILLISECONDS = 10, NAP_BUFFER_BYTES = 1 << 23 };
+/* Being woken for every packet costs more than taking it, so they gather in a socket that has the room. */
+static const struct timespec NAP = {0, 200000};
 
 /* `bits` bits, `shift` up, of the integer in `size` bytes at `offset`. A size of 0 reads as 0. */
 typedef struct {
@@ -69,21 +72,26 @@ int xengine_udp_receive(Window *window, const Header *header, const int *sockets
     struct pollfd waits[socket_count];
     for (int index = 0; index < socket_count; index++) waits[index] = (struct pollfd){sockets[index], POLLIN, 0};
 
+    int buffer_bytes = 0;
+    getsockopt(sockets[0], SOL_SOCKET, SO_RCVBUF, &buffer_bytes, &(socklen_t){sizeof buffer_bytes});
+    bool may_nap = buffer_bytes >= NAP_BUFFER_BYTES;
+
     int error = 0;
     while (!error && window->request != FINISHED) {
-        bool is_idle = true;
+        int most = 0;
         for (int which = 0; which < socket_count; which++) {
             /* MSG_TRUNC gives the true size of a packet that is too long. */
             int count = recvmmsg(sockets[which], messages, BATCH, MSG_DONTWAIT | MSG_TRUNC, NULL);
             if (count < 0 && errno != EAGAIN && errno != EINTR) error = errno;
             if (count <= 0) continue;
-            is_idle = false;
+            if (count > most) most = count;
             for (int index = 0; index < count; index++)
                 take_packet(window, header, packets + index * size, messages[index].msg_len);
             window_count(window, RECEIVED, count);
         }
         window_serve_request(window);
-        if (is_idle) poll(waits, socket_count, POLL_MILLISECONDS);
+        if (!most) poll(waits, socket_count, POLL_MILLISECONDS);
+        else if (most < BATCH && may_nap) nanosleep(&NAP, NULL);
     }
     free(packets);
     return error;

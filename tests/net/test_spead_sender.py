@@ -1,0 +1,60 @@
+"""SPEAD as spead2's own sender puts it on the wire."""
+
+import numpy as np
+import pytest
+from packet_rig import assert_dumps_match, correlating, spead_heap, wait_for
+
+import oracle
+from xengine import blocks
+from xengine.model import Array
+
+spead2 = pytest.importorskip("spead2")
+send = pytest.importorskip("spead2.send")
+
+ARRAY = Array.from_shape(4, 4, polarizations=2)
+
+
+def heap_of(voltages, item, antenna):
+    return np.ascontiguousarray(
+        voltages[256 * item : 256 * (item + 1), :, 2 * antenna : 2 * antenna + 2].swapaxes(0, 1)
+    )
+
+
+def test_meerkat_heaps_need_no_description_and_may_be_cut_anyhow():
+    voltages = oracle.random_voltages(0, 6 * 256, 4, 4)
+    source = blocks.SpeadSource(0, array=ARRAY, buffer_mb=8)
+    stream = send.UdpStream(spead2.ThreadPool(), [("127.0.0.1", source.port)], send.StreamConfig(rate=2e6))
+    group = send.ItemGroup(flavour=spead2.Flavour(4, 64, 48, 0))
+    for id, name in (0x1600, "timestamp"), (0x4101, "feng_id"), (0x4103, "frequency"):
+        group.add_item(id, name, "", (), format=[("u", 48)])
+    group.add_item(0x4300, "feng_raw", "", (4, 256, 2, 2), dtype=np.int8)
+    with correlating(source, 500) as link:
+        stream.send_heap(group.get_heap(descriptors="all", data="none"))
+        for item, antenna in np.ndindex(6, 2):
+            group["timestamp"].value, group["feng_id"].value = item * 256 * 8, antenna
+            group["frequency"].value, group["feng_raw"].value = 0, heap_of(voltages, item, antenna)
+            stream.send_heap(group.get_heap(descriptors="none", data="all"))
+            if (item, antenna) == (2, 0):
+                stream.send_heap(group.get_end())  # one F-engine's end is not the stream's
+        wait_for(lambda: link.count("received") >= 38)
+    assert_dumps_match(link.dumps, voltages)
+    assert (link.count("skipped"), link.count("lost")) == (2, 0)
+
+
+def test_without_payload_bytes_a_lost_packet_takes_its_heap():
+    voltages = oracle.random_voltages(1, 4 * 256, 4, 4)
+    with correlating(blocks.SpeadSource(0, array=ARRAY, buffer_mb=8), 500) as link:
+        for item, antenna in np.ndindex(4, 2):
+            packets = spead_heap(item * 256 * 8, antenna, 0, heap_of(voltages, item, antenna).tobytes(), 1000)
+            link.send(packets[1:] if (item, antenna) == (2, 1) else packets[::-1])
+    valid = np.ones(voltages.shape[:3], bool)
+    valid[512:768, :, 2:] = False
+    assert_dumps_match(link.dumps, voltages, valid)
+
+
+def test_packets_of_another_size_are_refused_with_both_sizes(caplog):
+    source = blocks.SpeadSource(0, array=ARRAY, packets={"payload_bytes": 2048}, buffer_mb=8)
+    with correlating(source, 500) as link:
+        link.send(spead_heap(0, 0, 0, bytes(4096), 1024))
+    assert link.dumps == []
+    assert "one had 1024 bytes, but a heap should have 4096 in payloads of 2048" in caplog.text
