@@ -1,5 +1,7 @@
 """SPEAD as spead2's own sender puts it on the wire."""
 
+import struct
+
 import numpy as np
 import pytest
 from packet_rig import assert_dumps_match, correlating, spead_heap, wait_for
@@ -58,3 +60,12 @@ def test_packets_of_another_size_are_refused_with_both_sizes(caplog):
         link.send(spead_heap(0, 0, 0, bytes(4096), 1024))
     assert link.dumps == []
     assert "one had 1024 bytes, but a heap should have 4096 in payloads of 2048" in caplog.text
+
+
+@pytest.mark.parametrize("lengths", [(4096, 2**40), (2**40, 4096)])
+def test_a_heap_that_gives_two_lengths_is_not_written_beyond_its_place(lengths):
+    items = [(1, 1), *((2, length) for length in lengths), (3, 2**39), (4, 8), (0x1600, 0), (0x4101, 0)]
+    pointers = (1 << 63 | id << 48 | value for id, value in items)
+    with correlating(blocks.SpeadSource(0, array=ARRAY, buffer_mb=8), 500) as link:
+        link.send([struct.pack(">4B2xH7Q8x", 0x53, 4, 2, 6, 7, *pointers)])
+    assert (link.dumps, link.count("foreign")) == ([], 1)

@@ -46,7 +46,7 @@ def payloads_of(reader: VoltageReader, form: PacketFormat, shift: int, read_byte
             voltages, valid = (np.concatenate(parts) for parts in zip(*pieces, strict=True))
             whole = slice(first_item * form.samples - first, stop_item * form.samples - first)
             by_item = valid[whole].reshape(-1, form.samples, *valid.shape[1:])
-            yield Payloads(first_item, _cut(voltages[whole], form), by_item.all(axis=1))
+            yield Payloads(first_item, _cut(voltages[whole], form), np.logical_and.reduce(by_item, axis=1))
             pieces, first = [(voltages[whole.stop :], valid[whole.stop :])], stop_item * form.samples
 
 

@@ -57,7 +57,8 @@ class PacketReader:
     ) -> None:
         addresses = udp_sockets.parse_addresses(protocol, address)
         if not isinstance(array, Array):
-            array, packets = load_array(array), packets or array
+            packets = packets or array
+            array = load_array(array)
         self._form = form = read_packet_format(protocol, array, packets)
         start, stop = channel_range or (0, array.band.channels)
         self.array = replace(array, band=array.band.select(start, stop))

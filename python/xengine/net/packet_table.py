@@ -51,8 +51,9 @@ def read_packet_format(protocol: str, array: Array, description: Description | N
 
 
 def _table(description: Description | None) -> TomlTable:
-    if not description or isinstance(description, Mapping):
-        return TomlTable(description or {}, "[packets]", _KEYS)
+    description = description or {}
+    if isinstance(description, Mapping):
+        return TomlTable(description, "[packets]", _KEYS)
     top = read_array_file(description)
     return top.table("packets", _KEYS) if "packets" in top else TomlTable({}, f"{top.where} [packets]", _KEYS)
 

@@ -62,7 +62,7 @@ class UdpReceiver:
         header = self._ring.form.header
         assert isinstance(header, UdpHeader)
         fields = header.timestamp, header.sender, header.channel, packet_vdif.SECONDS, packet_vdif.HALF_YEARS
-        required = [(*astuple(field), value) for field, value in header.required]
+        required = [_Field(*astuple(field), value) for field, value in header.required]
         epochs = packet_vdif.half_year_seconds()
         described = _Header(
             header.size,
