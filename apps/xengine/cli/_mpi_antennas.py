@@ -60,7 +60,7 @@ def _share_of(values: Any, antennas: range, total: int) -> Any:
 
 
 def _files_of(job: Job, files: list[str], antennas: range, total: int) -> list[str]:
-    if any(theirs != files for theirs in job.share("files", files)):
+    if job.size == 1 or any(theirs != files for theirs in job.share(files)):
         return files
     if len(files) not in (total, 2 * total):
         raise ValueError(

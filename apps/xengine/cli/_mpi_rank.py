@@ -71,7 +71,7 @@ class Rank(Part):
         args = self.args
         args.capture = [self._numbered(name) for name in args.capture]
         live = _network_options.is_live(args)
-        settings = self._job.share("flags", [live, *(getattr(args, name) for name in _SHARED_FLAGS)])
+        settings = self._job.share([live, *(getattr(args, name) for name in _SHARED_FLAGS)])
         if any(theirs != settings[0] for theirs in settings):
             raise ValueError("the ranks were given different integrations, ranges or kinds of input")
         self._gathers = not (live or args.no_gather)
@@ -97,7 +97,7 @@ class Rank(Part):
             super().connect_outputs(flowgraph, agreed)
         else:
             super().connect_outputs(flowgraph, dumps)
-        self._job.share("ready", None)  # so that no rank starts unless all can
+        self._job.share(None)  # so that no rank starts unless all can
 
     def tick(self) -> None:
         self._job.check()

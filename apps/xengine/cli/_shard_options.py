@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from typing import Any
 
 from xengine.cli import _array_options, _capture_options, _dump_options, _network_options
-from xengine.net.mpi_launch import divide, launched_ranks
+from xengine.net.mpi_launch import divide, is_in_job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def own_part(args: argparse.Namespace) -> "AbstractContextManager[Part]":
-    """Starts MPI only in a job of several ranks, where a failure inside the context ends them all."""
-    if args.shard or launched_ranks() == 1:
+    """Starts MPI only under a launcher, where a failure inside the context ends every rank."""
+    if args.shard or not is_in_job():
         return nullcontext(Part(args, *(args.shard or (0, 1))))
     from xengine.cli._mpi_rank import as_rank
 
@@ -76,12 +76,7 @@ class Part:
         return text
 
     def _source_by_antennas(self) -> Any:
-        counts = self.args.antennas_per_rank
-        source = self.open_source()
-        if counts != [source.reader.array.telescope.n_antennas]:
-            source.close()
-            raise ValueError("--antennas-per-rank needs several ranks: start the command with mpirun or srun")
-        return source
+        raise ValueError("--antennas-per-rank is for MPI: start the command with mpirun or srun")
 
     def _channels(self) -> range:
         if self.args.channel_range:

@@ -29,6 +29,7 @@ _LOSSES = (
     "dumps_unheard",
     "dumps_lost",
     "ranges_missing",
+    "exchange_late_samples",
     "messages_skipped",
 )
 _DUMP_COUNTS = ("dumps", "dumps_received", "dumps_written", "dumps_published")

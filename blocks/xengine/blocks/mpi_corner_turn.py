@@ -1,4 +1,4 @@
-"""The source of a rank whose voltages come through the all-to-all. It is for the command, not for Companion."""
+"""The source of voltages that come through the all-to-all. It is for the command, not for Companion."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class CornerTurnSource(VoltageSource):
     def __init__(
         self, job: Job, own: VoltageSource, *, telescope: Telescope | None, live: bool, real_time: bool
     ) -> None:
-        reader = CornerTurn(job, own.reader, telescope=telescope, live=live)
+        reader = CornerTurn(job, own.reader, telescope=telescope, live=live, paced=real_time)
         super().__init__(own.name(), reader, real_time=real_time)
         self._own, self._live = own, live
 

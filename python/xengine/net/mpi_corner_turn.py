@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _READ_SECONDS = 0.05
 _OFFER_SECONDS = 0.02
+_PACED_ROUND_SECONDS = 0.1  # a request to end waits for the round under way
 # Live samples wait this long for another rank's, which then count as missing.
 _LIVE_DEADLINE_SECONDS = 0.5
 
@@ -32,10 +33,13 @@ class CornerTurn:
 
     The antennas follow each other in the order of the ranks. ``telescope`` describes them all; by
     default the readers do. Where one rank lacks samples that another has, its antennas have a gap.
+    ``live`` input is waited for only briefly. ``paced`` says that the samples are taken in real time.
     """
 
-    def __init__(self, job: Job, own: VoltageReader, *, telescope: Telescope | None, live: bool) -> None:
-        described = job.share("antennas", (own.array, own.clock, own.layout.sample_type, own.total_samples))
+    def __init__(
+        self, job: Job, own: VoltageReader, *, telescope: Telescope | None, live: bool, paced: bool
+    ) -> None:
+        described = job.share((own.array, own.clock, own.layout.sample_type, own.total_samples))
         arrays, clocks, sample_types, totals = zip(*described, strict=True)
         _check_alike(arrays, clocks, sample_types)
         channels = divide(range(own.array.band.channels), job.size)
@@ -53,10 +57,11 @@ class CornerTurn:
         self.total_samples: int | None = None if None in totals else max(totals)
 
         input_bytes = self.array.telescope.n_inputs * self.layout.sample.size
-        max_samples = max(PARCEL_BYTES // (self._widths[0] * input_bytes), 1)
+        most = self.clock.samples(_PACED_ROUND_SECONDS) if paced else PARCEL_BYTES
+        max_samples = max(min(PARCEL_BYTES // (self._widths[0] * input_bytes), most), 1)
         self._received = np.empty(max_samples * len(self._channels) * input_bytes, np.uint8)
         self._rounds = Rounds(max_samples)
-        self._outbox = Outbox(own, channels)
+        self._outbox = Outbox(own, channels, most)
         self._deadline_seconds = _LIVE_DEADLINE_SECONDS if live else math.inf
         self._parcel: Parcel | None = None
         self._position = 0  # of the next own sample, as the own reader counts
@@ -153,7 +158,7 @@ class CornerTurn:
         return passed
 
     def _exchange(self, turn: Round, offers: list[Offer]) -> Generator[None, None, tuple[list[Any], Gaps]]:
-        """Returns each rank's block ``[time, channel, byte]``, with no times if it sent none, and the gaps."""
+        """Returns each rank's block ``[time, channel, byte]``, empty if it sent none, and the gaps."""
         job, size = self._job, self.layout.sample.size
         sent = [turn.samples * (rank in turn.senders) for rank in range(job.size)]
         shapes = [(n, len(self._channels), len(i) * size) for n, i in zip(sent, self._inputs, strict=True)]

@@ -40,7 +40,7 @@ class Job:
             mpi4py.rc.finalize = False  # at exit it would wait for ranks that may be gone
             from mpi4py import MPI
         except ImportError as error:
-            raise OSError(f"a job of several ranks needs mpi4py ({error}); --shard does not") from None
+            raise OSError(f"running under mpirun or srun needs mpi4py ({error}); --shard does not") from None
         self._mpi = MPI
         self.world = MPI.COMM_WORLD
         self.rank: int = self.world.rank
@@ -54,6 +54,7 @@ class Job:
             raise OSError("this MPI library was built without MPI_THREAD_MULTIPLE")
         self._lock = threading.Lock()
         self._notices: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+        self._shares = 0
         self._announcements: list[Any] = []
         self._transfers: dict[int, list[Any]] = {}
 
@@ -77,8 +78,10 @@ class Job:
         if any(self.heard("outcome").values()):
             raise OtherRankFailed
 
-    def share(self, topic: str, value: Any) -> list[Any]:
-        """Every rank's value, once all have given theirs."""
+    def share(self, value: Any) -> list[Any]:
+        """Every rank's value, once all have given theirs. All ranks make these calls in the same order."""
+        self._shares += 1
+        topic = f"share {self._shares}"
         self.announce(topic, value)
         started = time.monotonic()
         while len(values := self.heard(topic)) < self.size:

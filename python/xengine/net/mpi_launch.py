@@ -10,6 +10,11 @@ _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _LOCAL_RANK_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
+def is_in_job() -> bool:
+    """One task under srun is not a job: that is how an interactive shell is started."""
+    return launched_ranks() > 1 or _SIZE_VARIABLES[0] in os.environ
+
+
 def launched_ranks() -> int:
     """How many processes mpirun or srun started together with this one; 1 if neither did."""
     return _first_set(_SIZE_VARIABLES, default=1)

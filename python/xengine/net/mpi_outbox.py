@@ -28,10 +28,11 @@ class Parcel:
 class Outbox:
     """The thread lets reading overlap the exchange, and keeps a silent input from slowing every round."""
 
-    def __init__(self, reader: VoltageReader, channels: list[range]) -> None:
+    def __init__(self, reader: VoltageReader, channels: list[range], max_samples: int) -> None:
         self._reader, self._channels = reader, channels
         item_bytes = reader.layout.item_bytes(reader.array)
-        self._items = np.empty((max(PARCEL_BYTES // item_bytes, 1), item_bytes), np.uint8)
+        items = min(PARCEL_BYTES // item_bytes, max_samples // reader.layout.samples_per_item)
+        self._items = np.empty((max(items, 1), item_bytes), np.uint8)
         self._spare: queue.Queue[NDArray[np.uint8]] = queue.Queue()
         for _ in range(_PARCELS):
             self._spare.put(np.empty(self._items.size, np.uint8))
