@@ -151,7 +151,7 @@ def cases(everything):
     for shape in (256, 512, 512), (32, 512, 8192), (64, 1024, 1024), (16, 2048, 2048), (1, 4096, 4096):
         yield from ((ci8_gemm, *shape, trans) for trans in "NC")
     for name in "float16", "cf16":
-        for shape in (128, 512), (1, 4096):
+        for shape in ((128, 512),) * everything + ((512, 512), (64, 1024), (1, 4096)):
             for trans in ("NN", "NT", "TN", "TT") if everything else ("NN", "TT"):
                 yield half_gemm, name, *shape, trans
     for name in PREFIXES:

@@ -112,7 +112,7 @@ def output(rng, name, shape, beta, device):
     return values, Placed(rng, values, device)
 
 
-def assert_close(got, sums, alpha, beta, before, names, k, where=...):
+def assert_close(got, sums, alpha, beta, before, names, k, device, where=...):
     dtype = result_type(names[0])
     wanted = alpha * sums + (beta * before.astype(np.complex128) if beta else 0)
     wanted = np.broadcast_to(wanted if dtype.kind == "c" else wanted.real, got.shape)
@@ -124,9 +124,10 @@ def assert_close(got, sums, alpha, beta, before, names, k, where=...):
     size = abs(alpha) * np.abs(sums).max(initial=0) + 5 * abs(beta)
     if not exact:
         size += abs(alpha) * k**0.5 * (128 if "ci8" in names else 1)
-    np.testing.assert_allclose(
-        got[where], wanted[where], rtol=0, atol=(4 if exact else 16) * np.finfo(dtype).eps * size
-    )
+    roundings = 4 if exact else 16
+    if device == "gpu" and {"float16", "cf16"} & set(names):
+        roundings += k / 8  # tensor cores round towards zero after every 16 real products
+    np.testing.assert_allclose(got[where], wanted[where], rtol=0, atol=roundings * np.finfo(dtype).eps * size)
 
 
 def limit_scratch(rng, monkeypatch, device):
@@ -160,7 +161,7 @@ def check_herk(rng, name, device, n, k, batch):
     if uplo == "full" and not beta:
         np.testing.assert_array_equal(got, got.conj().swapaxes(-1, -2))
     before = np.where(np.eye(n, dtype=bool), before.real, before)
-    assert_close(got, sums, alpha, beta, before, [name], k, (..., written))
+    assert_close(got, sums, alpha, beta, before, [name], k, device, (..., written))
     np.testing.assert_array_equal(to_host(a.buffer), a.before)
 
 
@@ -189,7 +190,7 @@ def check_gemm(rng, names, device, m, n, k, batch):
     else:
         before, got = sums, to_host(gemm(a.view, b.view, **options))
     assert got.shape == before.shape
-    assert_close(got, sums, alpha, beta, before, names, k)
+    assert_close(got, sums, alpha, beta, before, names, k, device)
 
 
 def cases(count, monkeypatch, device, *seed):
@@ -262,3 +263,15 @@ def test_long_integer_sums_in_every_form(device, monkeypatch):
     for name in ("ci16", "int8") * 6:
         check_herk(rng, name, device, 7, 333, (2,))
         check_gemm(rng, (name, name), device, 5, 9, 333, ())
+
+
+@pytest.mark.parametrize("name", ["float16", "cf16"])
+def test_the_error_of_halves_does_not_grow_with_depth(name, device):
+    """Sums of squares are the worst case. Many batches keep cuBLAS from splitting the sum itself."""
+    values = draw(np.random.default_rng(3), name, (2, 2**18))
+    xp, x = array_module(device), parts_of(values, name)
+    a = xp.broadcast_to(xp.asarray(values), (300 if device == "gpu" else 1, *values.shape))
+    got, wanted = to_host(herk(a, uplo="full", dtype=declared(name))), product(x, op(x, "C"))
+    error = np.abs(got - wanted).max() / np.abs(wanted).max()
+    print("relative error", error)
+    assert error < 2**-13

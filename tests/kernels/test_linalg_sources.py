@@ -11,13 +11,12 @@ from xengine.kernels.gpu import corner_turn, gather
 from xengine.kernels.gpu.tiled_herk import KERNELS
 from xengine.kernels.linalg import sources, tiled
 
-# From, to, and whether complex: every pair that the back end asks for.
-TRANSFERS = [
-    *((pair[0], pair[1], True) for pair in ("be", "ee", "bF", "hD", "FF", "DD", "DF", "lF")),
-    *((pair[0], pair[1], False) for pair in ("ee", "ff", "dd", "lf")),
-]
+# Every variant that the back end asks for. Pairs are the numpy characters of source and target.
 HELPERS = [
-    *(sources.transfer(*types) for types in TRANSFERS),
+    *(sources.transfer(*pair, True, True) for pair in ("be", "ee", "bF", "hD", "FF", "DD", "DF", "lF")),
+    *(sources.transfer(*pair, False, True) for pair in ("ee", "ff", "dd", "lf")),
+    *(sources.transfer(*pair, True, False) for pair in ("FF", "DD", "DF", "lF")),
+    *(sources.transfer(*pair, False, False) for pair in ("ff", "dd", "lf")),
     *(sources.pack(element, rows) for element in ("ci8", "ci4", "int8") for rows in (1, 8)),
 ]
 

@@ -117,8 +117,9 @@ def _rows_by_depth(array: Any, element: str, transposed: bool) -> tuple[Any, tup
 
 
 def _output(c: Any, shape: tuple[int, ...], element: str, inputs: dict[str, Any], zeroed: bool) -> Any:
-    xp, dtype = module_of(inputs["a"]), ELEMENTS[element].result
+    dtype = ELEMENTS[element].result
     if c is None:
+        xp = module_of(inputs["a"])
         return xp.zeros(shape, dtype) if zeroed else xp.empty(shape, dtype)
     arguments.check_output(c, shape, dtype, inputs)
     return c
@@ -128,9 +129,11 @@ def _flat_batches(c: Any, *inputs: tuple[Any, tuple[int, ...]]) -> Iterator[list
     """Views of c and the inputs with one batch axis: the longest run of axes that all can merge."""
     if not c.size:
         return
-    xp, batch = module_of(c), c.shape[:-2]
+    batch = c.shape[:-2]
     views = [c] + [
-        array if shape[:-2] == batch else xp.broadcast_to(array, batch + array.shape[len(shape) - 2 :])
+        array
+        if shape[:-2] == batch
+        else module_of(c).broadcast_to(array, batch + array.shape[len(shape) - 2 :])
         for array, shape in inputs
     ]
     if len(batch) <= 1:
@@ -150,10 +153,10 @@ def _flat_batches(c: Any, *inputs: tuple[Any, tuple[int, ...]]) -> Iterator[list
 
 
 def _compute(product: Product) -> None:
-    xp = module_of(product.c)
-    backend = cpu if xp is np else gpu
+    backend = cpu if isinstance(product.c, np.ndarray) else gpu
     if product.depth and product.alpha:
         backend.multiply(product)
     else:
+        xp = module_of(product.c)
         nothing = xp.broadcast_to(xp.zeros(1, product.c.dtype), product.c.shape)
         finish(product._replace(alpha=0), Operand(nothing), backend.transfer)

@@ -1,5 +1,6 @@
 """Checking the arguments of herk and gemm. Each error names the one at fault."""
 
+import math
 import numbers
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 from xengine.kernels.device import array_module, module_of
 from xengine.kernels.linalg.elements import ELEMENTS, MIXED, NAMES
 from xengine.kernels.linalg.overlap import overlap, overlaps_itself
-from xengine.kernels.linalg.product import address
 
 DLPACK_HOSTS = 1, 3  # ordinary and pinned memory
 # So many products of -32768-32768j sum to just under 2**63.
@@ -21,6 +21,8 @@ def choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
 
 
 def scalar(name: str, value: Any, real_because: str | None) -> complex:
+    if type(value) is float:
+        return value
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, numbers.Complex):
@@ -33,13 +35,13 @@ def scalar(name: str, value: Any, real_because: str | None) -> complex:
 def arrays(**given: Any) -> dict[str, Any]:
     """numpy or CuPy arrays over the same memory, all on the CPU or all on the current GPU."""
     found = {name: _as_array(name, value) for name, value in given.items()}
-    on_gpu = module_of(found["a"]) is not np
+    gpu = None if isinstance(found["a"], np.ndarray) else array_module("gpu").cuda.runtime.getDevice()
     for name, array in found.items():
-        if (module_of(array) is not np) != on_gpu:
-            here, there = ("CPU", "GPU") if on_gpu else ("GPU", "CPU")
+        if isinstance(array, np.ndarray) != (gpu is None):
+            here, there = ("GPU", "CPU") if gpu is None else ("CPU", "GPU")
             raise ValueError(f"{name} is on the {here}, but a is on the {there}")
-        if on_gpu:
-            _check_on_gpu(name, array)
+        if gpu is not None and array.size:
+            _check_on_gpu(name, array, gpu)
     return found
 
 
@@ -104,14 +106,10 @@ def _as_array(name: str, value: Any) -> Any:
     return array_module("cpu" if value.__dlpack_device__()[0] in DLPACK_HOSTS else "gpu").from_dlpack(value)
 
 
-def _check_on_gpu(name: str, array: Any) -> None:
-    if not array.size:
-        return
-    current = array_module("gpu").cuda.runtime.getDevice()
+def _check_on_gpu(name: str, array: Any, current: int) -> None:
     if array.data.device_id != current:
         raise ValueError(f"{name} is on GPU {array.data.device_id}, but the current GPU is {current}")
-    steps = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1]
-    if any(step % array.itemsize for step in (address(array), *steps)):
+    if math.gcd(array.data.ptr, *array.strides) % array.itemsize:
         raise ValueError(f"{name} is not aligned to its {array.itemsize}-byte elements")
 
 

@@ -24,9 +24,12 @@ from xengine.kernels.linalg.product import (
     reflect,
 )
 
+HALVES = "float16", "cf16"
 MAX_INDEX = 2**30
 # float64 sums this many products of int16 exactly. Longer sums are carried in int64.
 EXACT_DEPTH = 2**22
+# Tensor cores round towards zero, so a sum of squares drifts in proportion to its length. This bounds that.
+HALF_DEPTH = 8192
 # Tensor cores want rows that start on 16 bytes.
 ROW_MULTIPLE = 8
 
@@ -44,14 +47,14 @@ class Blas(NamedTuple):
     """A device's routines.
 
     gemm(m, n, k, alpha, a, b, beta, c) and herk(uplo, n, k, alpha, a, beta, c) take `Matrix` batches.
-    has_herk(batches, n) says whether herk is there and beats a batched gemm.
+    has_herk(element, batches, n) says whether herk is there and beats a batched gemm.
     expand(source, target) fills ``[batch, row, 2, k, re/im]`` with the source and i times the source.
     Only a BLAS that multiplies float16 has it.
     """
 
     gemm: Callable[..., None]
     herk: Callable[..., None]
-    has_herk: Callable[[int, int], bool]
+    has_herk: Callable[[str, int, int], bool]
     transfer: Transfer
     expand: Callable[[Operand, Any], None] | None = None
 
@@ -73,9 +76,10 @@ def multiply(product: Product, blas: Blas, budget: int) -> None:
     x_bytes = 0 if plan.x_op else packed
     y_bytes = 0 if plan.y_op else packed * (1 + work.paired)
     sum_bytes = 0 if plan.in_place else work.result.itemsize * (3 if _is_long(product, plan) else 1)
+    deepest = EXACT_DEPTH if plan.exact else HALF_DEPTH if plan.work in HALVES else MAX_INDEX // 2
 
     def scratch(m: int, n: int, k: int) -> float:
-        if max(m, n, k) > (EXACT_DEPTH if plan.exact else MAX_INDEX // 2):
+        if k > deepest or max(m, n) >= MAX_INDEX // 2:
             return math.inf
         return (m * x_bytes + n * y_bytes) * _padded(k) + m * n * sum_bytes
 
@@ -89,10 +93,10 @@ def _plan(product: Product, blas: Blas) -> _Plan:
     work = y.element if x.data.dtype.kind in "iu" else x.element
     if exact:
         work = "complex128" if c.dtype.kind == "c" else "float64"
-    elif work in ("float16", "cf16") and blas.expand is None:
+    elif work in HALVES and blas.expand is None:
         work = c.dtype.name
-    halves = work in ("float16", "cf16")
-    by_herk = product.lower and not halves and blas.has_herk(*c.shape[:2])
+    halves = work in HALVES
+    by_herk = product.lower and not halves and blas.has_herk(work, *c.shape[:2])
     by_rows = _lies_along(c, 2)
     if work == "cf16":  # c is written as real numbers
         addressable = by_rows and not (product.alpha.imag or product.beta.imag)

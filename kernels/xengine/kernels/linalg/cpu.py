@@ -56,7 +56,7 @@ def transfer(source: Operand, target: Any, alpha: complex, beta: complex, keep: 
             out.imag[:, below == 0] = 0
 
 
-BLAS = blas.Blas(host_blas.gemm, host_blas.herk, lambda batches, n: True, transfer)
+BLAS = blas.Blas(host_blas.gemm, host_blas.herk, lambda element, batches, n: True, transfer)
 
 
 def _correlate(piece: Product, depth: int) -> None:
@@ -81,9 +81,8 @@ def _is_ci8(data: NDArray[Any]) -> bool:
 def _as_ci8(data: NDArray[Any]) -> NDArray[np.int8]:
     if data.ndim == 4:
         return data if _is_ci8(data) else data.copy()
-    parts = np.empty((*data.shape, 2), np.int8)
-    parts[..., 0] = data.view(np.int8)
-    np.left_shift(data.view(np.int8), 4, out=parts[..., 1])
+    # Puts each half at the top of a byte of its own, and keeps the order of the axes in memory.
+    parts = np.multiply(data, 0x1001, dtype=np.uint16)[..., None].view(np.int8)
     parts >>= 4
     return parts
 

@@ -17,7 +17,7 @@ DEFAULT_ALGORITHM = -1
 HERKS = {"f": "cublasSsyrk_v2", "d": "cublasDsyrk_v2", "F": "cublasCherk_v2", "D": "cublasZherk_v2"}
 
 # There is no batched herk. Below this size, one matrix at a time leaves most of a GPU idle.
-MIN_LOOPED_HERK = 1024
+MIN_LOOPED_HERK = {"float32": 1280, "float64": 1024, "complex64": 1280, "complex128": 640}
 
 
 def gemm(m: int, n: int, k: int, alpha: complex, a: Matrix, b: Matrix, beta: complex, c: Matrix) -> None:
@@ -38,8 +38,8 @@ def gemm(m: int, n: int, k: int, alpha: complex, a: Matrix, b: Matrix, beta: com
     )
 
 
-def has_herk(batches: int, n: int) -> bool:
-    return not array_module("gpu").cuda.runtime.is_hip and (batches == 1 or n >= MIN_LOOPED_HERK)
+def has_herk(element: str, batches: int, n: int) -> bool:
+    return not array_module("gpu").cuda.runtime.is_hip and (batches == 1 or n >= MIN_LOOPED_HERK[element])
 
 
 def herk(uplo: str, n: int, k: int, alpha: float, a: Matrix, beta: float, c: Matrix) -> None:

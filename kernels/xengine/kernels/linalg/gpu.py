@@ -1,5 +1,6 @@
 """The GPU back end: the correlator's kernels for ci8, ci4 and int8, and cuBLAS for the rest."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ from xengine.kernels.gpu.launch import ceil_div, struct
 from xengine.kernels.linalg import blas, cublas, sources, tiled
 from xengine.kernels.linalg.product import Keep, Operand, Product
 
-SCRATCH_BYTES = 256 * 2**20
+# A little over a power of two, so that such sizes divide into full pieces.
+SCRATCH_BYTES = 264 * 2**20
 TILE = 32
-THREADS = 256
-MAX_GRID = 2**20
+_SCALES = np.dtype([("scales", np.float64, (4,))])
 
 
 def multiply(product: Product) -> None:
@@ -28,13 +29,14 @@ def transfer(source: Operand, target: Any, alpha: complex, beta: complex, keep: 
     part_stride = data.strides[3] if data.ndim == 4 else data.itemsize // 2
     tiles = ceil_div(rows, TILE), ceil_div(columns, TILE)
     job = struct(
-        *(batches, rows, columns, *tiles, keep, source.conjugate, twin),
+        *(rows, columns, *tiles, keep, source.conjugate, twin),
         *(*data.strides[:3], _runs_down(data), *target.strides[:3], _runs_down(target)),
         *(part_stride, _is_paired(data, part_stride)),
     )
-    scales = np.array((alpha, beta), np.complex128).view([("scales", np.float64, (4,))])
-    kernel = sources.transfer(data.dtype.char, target.dtype.char, is_complex).kernel("transfer")
-    kernel((min(batches * tiles[0] * tiles[1], MAX_GRID),), (THREADS,), (data, target, job, scales))
+    scales = np.array((alpha, beta), np.complex128).view(_SCALES)
+    copies = alpha == 1 and not beta and not keep
+    kernel = sources.transfer(data.dtype.char, target.dtype.char, is_complex, copies).kernel("transfer")
+    kernel((batches * tiles[0] * tiles[1],), (64 if copies else 128,), (data, target, job, scales))
 
 
 def _expand(source: Operand, target: Any) -> None:
@@ -54,5 +56,7 @@ def _is_paired(array: Any, part_stride: int) -> bool:
     """Whether one aligned load takes both parts."""
     if array.ndim == 3:
         return True
-    steps = array.data.ptr, *array.strides[:3]
-    return part_stride == array.itemsize and all(step % (2 * part_stride) == 0 for step in steps)
+    return (
+        part_stride == array.itemsize
+        and math.gcd(array.data.ptr, *array.strides[:3]) % (2 * part_stride) == 0
+    )

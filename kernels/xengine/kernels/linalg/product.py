@@ -4,6 +4,8 @@ import enum
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xengine.kernels.gpu.launch import ceil_div
 from xengine.kernels.linalg.elements import NAMES
 
@@ -124,7 +126,7 @@ def spans(length: int, step: int) -> Iterator[slice]:
 
 def address(array: Any) -> int:
     """Of the first element, on either device."""
-    return int(array.ctypes.data if hasattr(array, "ctypes") else array.data.ptr)
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def _halve(length: int) -> int:

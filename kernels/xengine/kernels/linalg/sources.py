@@ -3,6 +3,8 @@
 import functools
 from importlib.resources import files
 
+import numpy as np
+
 from xengine.kernels.gpu.launch import Program
 from xengine.kernels.gpu.tiled_herk import Kernel
 
@@ -17,6 +19,7 @@ C_TYPES = {
     "F": "float",
     "D": "double",
 }
+BITS = {2: "short", 4: "u32", 8: "u64", 16: "uint4"}
 
 
 class LinalgProgram(Program):
@@ -30,16 +33,17 @@ class LinalgProgram(Program):
 
 
 @functools.cache
-def transfer(source: str, target: str, is_complex: bool) -> Program:
-    """From and to the types with these numpy characters."""
-    number = "double" if {source, target} & set("ldD") else "float"
-    defines = (
-        f"FROM={C_TYPES[source]}",
-        f"TO={C_TYPES[target]}",
-        f"NUMBER={number}",
-        f"PARTS={1 + is_complex}",
-    )
-    return LinalgProgram("transfer.cu", tuple(f"-D{define}" for define in defines))
+def transfer(source: str, target: str, is_complex: bool, copies: bool) -> Program:
+    """From and to the types with these numpy characters. A copy has no scales and no triangle."""
+    defines = {
+        "FROM": C_TYPES[source],
+        "TO": C_TYPES[target],
+        "NUMBER": "double" if {source, target} & set("ldD") else "float",
+        "BITS": BITS[np.dtype(source.lower()).itemsize * (1 + is_complex)],
+        "PARTS": 1 + is_complex,
+        "COPIES": int(copies),
+    }
+    return LinalgProgram("transfer.cu", tuple(f"-D{name}={value}" for name, value in defines.items()))
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 // target = alpha * source + beta * target, between strided [batch, row, column] arrays of PARTS numbers each.
-// FROM and TO are the types of their parts, and NUMBER that of the arithmetic. Where the two lie along
-// different axes, a tile turns in shared memory, so that loads and stores are both coalesced.
+// FROM and TO are the types of their parts, NUMBER that of the arithmetic, and BITS holds a source element.
+// Where the two lie along different axes, a tile turns in shared memory, so that both are coalesced.
+// COPIES promises that alpha is 1 and beta 0, and that every element is kept.
 
 typedef signed char i8;
 
@@ -30,6 +31,12 @@ struct alignas(sizeof(Part) * PARTS) Stored {
     Part part[PARTS];
 };
 
+// A source element is held whole until it is used; taking it apart at once would make each load wait for the last.
+union Held {
+    BITS bits;
+    Stored<FROM> stored;
+};
+
 struct Value {
     NUMBER real, imaginary;
 };
@@ -40,7 +47,7 @@ struct Side {
 };
 
 struct Transfer {
-    i64 batches, rows, columns, row_tiles, column_tiles, keep, conjugate, twin;
+    i64 rows, columns, row_tiles, column_tiles, keep, conjugate, twin;
     Side source, target;
     i64 part_stride, paired;  // of the source; paired parts are adjacent and aligned
 };
@@ -62,17 +69,12 @@ struct Scales {
 enum Keep { ALL, LOWER, BELOW_DIAGONAL };
 
 constexpr int TILE = 32;
-constexpr int TURNS = 4;
+constexpr int TURNS = COPIES ? 16 : 8;
 constexpr int THREADS = TILE * TILE / TURNS;
 
 template <typename Part>
 __device__ inline Value widen(Stored<Part> stored) {
     return {(NUMBER)stored.part[0], PARTS == 2 ? (NUMBER)stored.part[PARTS - 1] : 0};
-}
-
-__device__ inline Value load(const char* from, const Transfer& job) {
-    if (PARTS == 1 || job.paired) return widen(*(const Stored<FROM>*)from);
-    return {(NUMBER)*(const FROM*)from, (NUMBER)*(const FROM*)(from + job.part_stride)};
 }
 
 __device__ inline void store(char* to, Value value) {
@@ -84,64 +86,84 @@ __device__ inline void store(char* to, Value value) {
 
 // A thread's elements of one tile.
 struct Walk {
-    int first_row, first_column, row_step, column_step, rows, columns, above;
+    int first_row, first_column, row_step, column_step;
+    int begin, end;  // the turns that are in the array, and kept
+    int diagonal;    // the turn on it
     i64 first, step;
 
-    __device__ Walk(const Side& side, const Transfer& job, i64 batch, int top, int left) {
-        int fast = threadIdx.x % TILE, slow = threadIdx.x / TILE;
-        first_row = side.runs_down ? fast : slow, first_column = side.runs_down ? slow : fast;
-        row_step = side.runs_down ? 0 : TILE / TURNS, column_step = TILE / TURNS - row_step;
-        rows = (int)job.rows - top, columns = (int)job.columns - left;
-        above = job.keep == ALL ? TILE : top - left - (job.keep == BELOW_DIAGONAL);
-        first = batch * side.batch_stride + (top + first_row) * side.row_stride + (left + first_column) * side.column_stride;
-        step = row_step * side.row_stride + column_step * side.column_stride;
+    __device__ Walk(const Side& side, const Transfer& job, u32 batch, int top, int left) {
+        bool down = side.runs_down;
+        int fast = threadIdx.x % TILE, slow = threadIdx.x / TILE * TURNS;
+        first_row = down ? fast : slow, first_column = down ? slow : fast, row_step = !down, column_step = down;
+        int row = top + first_row, column = left + first_column;
+        int rows = (int)job.rows - row, columns = (int)job.columns - column;
+        begin = 0, end = min(rows, columns) <= 0 ? 0 : down ? columns : rows;
+        diagonal = down ? row - column : column - row;
+        if (!COPIES && job.keep != ALL) {
+            if (down) end = min(end, diagonal + (job.keep == LOWER));
+            else begin = diagonal + (job.keep != LOWER);
+        }
+        first = batch * side.batch_stride + row * side.row_stride + column * side.column_stride;
+        step = down ? side.column_stride : side.row_stride;
     }
 
-    __device__ int row(int turn) const { return first_row + turn * row_step; }
-    __device__ int column(int turn) const { return first_column + turn * column_step; }
-    __device__ i64 offset(int turn) const { return first + turn * step; }
+    __device__ bool wants(int turn) const { return begin <= turn && turn < end; }
 
-    __device__ bool wants(int turn) const {
-        return row(turn) < rows && column(turn) < columns && column(turn) - row(turn) <= above;
+    __device__ int slot(int turn) const {
+        return first_row * (TILE + 1) + first_column + turn * (row_step * (TILE + 1) + column_step);
     }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 transfer(const char* source, char* target, Transfer job, Scales scales) {
-    __shared__ Value turned[TILE][TILE + 1];
-    u32 row_tiles = (u32)job.row_tiles, column_tiles = (u32)job.column_tiles;
-    for (u32 tile = blockIdx.x; tile < (u32)job.batches * row_tiles * column_tiles; tile += gridDim.x) {
-        u32 batch = tile / column_tiles / row_tiles;
-        int top = tile / column_tiles % row_tiles * TILE, left = tile % column_tiles * TILE;
-        if (job.keep != ALL && left > top) continue;
-        Walk from(job.source, job, batch, top, left), to(job.target, job, batch, top, left);
-        Value values[TURNS] = {}, old[TURNS] = {};
-        bool adds = scales.beta.real != 0 || scales.beta.imaginary != 0;
+    __shared__ BITS turned[TILE * (TILE + 1)];
+    u32 row_tiles = (u32)job.row_tiles, column_tiles = (u32)job.column_tiles, tile = blockIdx.x;
+    u32 batch = tile / column_tiles / row_tiles;
+    int top = tile / column_tiles % row_tiles * TILE, left = tile % column_tiles * TILE;
+    if (!COPIES && job.keep != ALL && left > top) return;
+    Walk from(job.source, job, batch, top, left), to(job.target, job, batch, top, left);
+    source += from.first, target += to.first;
+
+    bool adds = !COPIES && (scales.beta.real != 0 || scales.beta.imaginary != 0);
+    BITS values[TURNS] = {};
+    Stored<TO> old[TURNS] = {};
+    if (PARTS == 1 || job.paired) {
 #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            if (from.wants(turn)) values[turn] = load(source + from.offset(turn), job);
-            if (adds && to.wants(turn)) old[turn] = widen(*(const Stored<TO>*)(target + to.offset(turn)));
+        for (int turn = 0; turn < TURNS; turn++, source += from.step)
+            if (from.wants(turn)) values[turn] = *(const BITS*)source;
+    } else {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++, source += from.step) {
+            if (!from.wants(turn)) continue;
+            Held held;
+            for (int part = 0; part < PARTS; part++) held.stored.part[part] = *(const FROM*)(source + part * job.part_stride);
+            values[turn] = held.bits;
         }
-        if (job.source.runs_down != job.target.runs_down) {
+    }
 #pragma unroll
-            for (int turn = 0; turn < TURNS; turn++) turned[from.row(turn)][from.column(turn)] = values[turn];
-            __syncthreads();
+    for (int turn = 0; turn < TURNS; turn++)
+        if (adds && to.wants(turn)) old[turn] = *(const Stored<TO>*)(target + turn * to.step);
+
+    if (job.source.runs_down != job.target.runs_down) {
 #pragma unroll
-            for (int turn = 0; turn < TURNS; turn++) values[turn] = turned[to.row(turn)][to.column(turn)];
-            __syncthreads();
+        for (int turn = 0; turn < TURNS; turn++) turned[from.slot(turn)] = values[turn];
+        __syncthreads();
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) values[turn] = turned[to.slot(turn)];
+    }
+
+    NUMBER sign = job.conjugate ? -1 : 1;
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++, target += to.step) {
+        Value value = widen(Held{values[turn]}.stored);
+        value.imaginary *= sign;
+        if (!COPIES) value = scales.alpha.times(value);
+        if (adds) {
+            Value kept = scales.beta.times(widen(old[turn]));
+            value = {value.real + kept.real, value.imaginary + kept.imaginary};
         }
-#pragma unroll
-        for (int turn = 0; turn < TURNS; turn++) {
-            if (!to.wants(turn)) continue;
-            if (job.conjugate) values[turn].imaginary = -values[turn].imaginary;
-            Value value = scales.alpha.times(values[turn]);
-            if (adds) {
-                Value kept = scales.beta.times(old[turn]);
-                value = {value.real + kept.real, value.imaginary + kept.imaginary};
-            }
-            if (job.keep == LOWER && to.column(turn) - to.row(turn) == to.above) value.imaginary = 0;
-            store(target + to.offset(turn), value);
-            if (job.twin) store(target + to.offset(turn) + job.twin, {-value.imaginary, value.real});
-        }
+        if (!COPIES && job.keep == LOWER && turn == to.diagonal) value.imaginary = 0;
+        if (to.wants(turn)) store(target, value);
+        if (to.wants(turn) && job.twin) store(target + job.twin, {-value.imaginary, value.real});
     }
 }
