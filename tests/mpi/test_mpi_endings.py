@@ -71,7 +71,7 @@ def test_a_rank_that_fails_midway_ends_the_job_with_its_cause(tmp_path, flags, s
 
 def test_a_stalled_output_holds_every_rank_back_until_a_signal(tmp_path):
     """Nobody subscribes, so the ranks stop once the buffers between them and rank 0's publisher are full."""
-    VOLTAGES.tofile(tmp_path / "all.ci8")
+    oracle.random_voltages(3, 10_000, 3, 4).tofile(tmp_path / "all.ci8")
     flags = "--inputs", 4, "--channels", 3, "--integration-samples", 10_000, "--loop"
     flags += "--publish", f"ipc://{tmp_path}/out", "--control", f"ipc://{tmp_path}/control{{rank}}"
 

@@ -72,9 +72,10 @@ def of_antennas(packets, start, stop):
 def test_ranks_begin_with_the_same_dump(tmp_path):
     voltages = noise(0, 20)
     packets = packets_of("udp", voltages)
-    with live_job(tmp_path) as (_, send, dumps):
+    with live_job(tmp_path) as (running, send, dumps):
         send(0, packets)
         send(1, [packet for packet in packets if packet.box[0].start >= 3 * PERIOD])
+        running.wait_until(lambda: counter(tmp_path, 0, "zmq_sink", "dumps_published"))
     assert_oracle(dumps, voltages, period=PERIOD, starts=range(3 * PERIOD, len(voltages), PERIOD))
 
 

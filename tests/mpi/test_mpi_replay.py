@@ -1,5 +1,8 @@
 """Replays under mpirun give the oracle's bits, however the work is divided."""
 
+import socket
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from mpi_rig import SECONDS, assert_oracle, job, needs_mpi, run_job, write_array
@@ -20,6 +23,14 @@ ANTENNAS = {1: [5], 2: [3, 2], 3: [1, 3, 1]}
 
 def read(path):
     return list(read_dumps(path))
+
+
+def two_free_ports():
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as first, suppress(OSError):
+            port = first.getsockname()[1]
+            socket.create_server(("127.0.0.1", port + 1)).close()
+            return port
 
 
 def write_by_rank(folder, voltages, counts):
@@ -78,7 +89,9 @@ def test_a_long_all_to_all_of_part_of_the_band_is_published(tmp_path):
 def test_ranks_and_shards_write_the_same_ranges(tmp_path):
     VOLTAGES.tofile(tmp_path / "all.ci8")
     flags = "all.ci8", "--inputs", 10, "--channels", 7, "--integration-samples", 100
-    run_job(tmp_path, 2, *flags, "--no-gather", "--out", "rank{rank+10}.npz")
+    port = two_free_ports()
+    log = run_job(tmp_path, 2, *flags, "--no-gather", "--out", "rank{rank+10}.npz", "--control", port)
+    assert f"rank 1: control on tcp://127.0.0.1:{port + 1}" in log
     result = xengine("correlate", *flags, "--shard", "1/2", "--out", "shard.npz", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     for name, start, stop in ("rank10", 0, 4), ("rank11", 4, 7), ("shard", 4, 7):

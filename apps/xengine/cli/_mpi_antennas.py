@@ -33,7 +33,7 @@ def corner_turn_source(part: Part, job: Job) -> CornerTurnSource:
         own = _some_antennas(telescope, antennas)
         overrides["array"] = replace(whole, telescope=own) if isinstance(whole, Array) else own
     if part.live:
-        overrides["packets"] = _packets_of(args, whole, antennas)
+        overrides["packets"] = _packets_of(args, antennas)
     else:
         args.capture = _files_of(job, args.capture, antennas, total)
         if args.inputs and args.inputs not in (total, 2 * total):
@@ -70,8 +70,9 @@ def _files_of(job: Job, files: list[str], antennas: range, total: int) -> list[s
     return list(_share_of(files, antennas, total))
 
 
-def _packets_of(args: argparse.Namespace, whole: Array, antennas: range) -> dict[str, Any]:
+def _packets_of(args: argparse.Namespace, antennas: range) -> dict[str, Any]:
     """The array file's [packets] table, with the ids of only these antennas."""
+    whole = _array_options.array(args)
     ids = read_packet_format(protocol_of(args.capture[0]) or "", whole, args.array).ids
     table = read_array_file(args.array).get("packets", dict, {}) if args.array else {}
     own_ids = list(_share_of(ids, antennas, whole.telescope.n_antennas))
