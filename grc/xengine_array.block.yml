@@ -71,8 +71,8 @@ parameters:
   label: Sample type
   dtype: enum
   default: ci8
-  options: [ci8, ci16, cf32, ci4, ci4-swapped, ci4-offset, ci4-offset-swapped]
-  option_labels: [Complex int8, Complex int16, Complex float32, 4+4 bit, '4+4 bit, imaginary first', 4+4 bit offset, '4+4 bit offset, imaginary first']
+  options: [ci8, ci16, cf32, ci4, ci4-swapped, ci4-offset, ci4-offset-swapped, ri8, ri16, rf32]
+  option_labels: [Complex int8, Complex int16, Complex float32, 4+4 bit, '4+4 bit, imaginary first', 4+4 bit offset, '4+4 bit offset, imaginary first', Real int8, Real int16, Real float32]
   hide: ${ 'part' if described_by in ('shape', 'file') or (described_by == 'capture' and format == 'raw') else 'all' }
 - id: order
   label: Axis order

@@ -50,7 +50,7 @@ documentation: |-
   Turns chosen baselines into plain complex vectors, one per dump, for the stock sinks. Each baseline has an output.
 
   Baselines: a list of pairs, each of input numbers or feed names: [(1, 0), ('S05:x', 'S07:x')]. The pair (i, j) gives the mean of x_i × conj(x_j), and (i, i) is a power spectrum.
-  Vector length: the number of channels in the dumps, or a divisor of it, which averages neighbours. 1 gives one value a dump, for a QT GUI Time Sink.
+  Vector length: the number of channels in the dumps (after any FFT or Averager), or a divisor of it, which averages neighbours. 1 gives one value a dump, for a QT GUI Time Sink.
   Keep flagged values: otherwise they are left out, and a value with nothing behind it is zero.
 
   For a QT GUI Vector Sink, follow it with Complex to Mag or Complex to Arg.

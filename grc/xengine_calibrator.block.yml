@@ -133,6 +133,6 @@ documentation: |-
   Apply gains from: a .calh5 file to use in place of solving.
   Reference antenna: its phase is zero. Empty takes the first good one.
 
-  The gains port sends each solution to the control port of another Calibrator.
+  The gains port sends each solution to the control port of another Calibrator, or of a Correlator that forms beams.
 
 file_format: 1

@@ -32,6 +32,47 @@ parameters:
   dtype: raw
   default: None
   hide: ${ 'none' if phase_centre else 'part' }
+- id: fft_channels
+  label: 'FFT channels (0: no FFT)'
+  dtype: int
+  default: '0'
+  hide: ${ 'none' if fft_channels else 'part' }
+- id: beam_file
+  label: Directions file
+  category: Beams
+  dtype: file_open
+  hide: ${ 'none' if beam_file else 'part' }
+- id: beams
+  label: Directions
+  category: Beams
+  dtype: raw
+  default: '[]'
+  hide: ${ 'part' if not beam_file else 'all' }
+- id: beam_samples
+  label: 'Power samples (0: voltages)'
+  category: Beams
+  dtype: int
+  default: '0'
+  hide: ${ 'none' if beam_file or beams else 'part' }
+- id: beam_gains
+  label: Gains file
+  category: Beams
+  dtype: file_open
+  hide: part
+- id: fft_taps
+  label: FFT taps
+  category: Advanced
+  dtype: int
+  default: '8'
+  hide: ${ 'part' if fft_channels else 'all' }
+- id: fft_sideband
+  label: FFT sideband
+  category: Advanced
+  dtype: enum
+  default: auto
+  options: [auto, upper, lower]
+  option_labels: [From the band, Upper, Lower]
+  hide: ${ 'part' if fft_channels else 'all' }
 - id: cable_delays
   label: Remove cable delays
   category: Advanced
@@ -69,10 +110,21 @@ outputs:
   domain: stream
   dtype: byte
   vlen: 65536
+- label: beams
+  domain: stream
+  dtype: ${ 'float' if beam_samples else 'complex' }
+  vlen: ${ array.beam_length(beam_file or beams, fft_channels) }
+  hide: ${ not (beam_file or beams) }
 
 asserts:
 - ${ integration > 0 }
 - ${ "Seconds need the sample rate" and (integration_unit == 'samples' or array.sample_rate_hz) }
+- ${ fft_channels == 0 or fft_channels >= 2 }
+- ${ fft_taps >= 1 }
+- ${ "Real samples need the FFT" and (fft_channels or not array.layout.sample.real) }
+- ${ beam_samples >= 0 }
+- ${ "Beams need the positions and frequencies" and (not (beam_file or beams) or (array.array.telescope.positions_m and array.array.band.first_channel_hz is not None)) }
+- ${ "Gains are used only for beams" and (beam_file or beams or not beam_gains) }
 - ${ "A phase centre is RA and Dec in degrees" and (phase_centre is None or (len(phase_centre) == 2 and abs(phase_centre[1]) <= 90)) }
 - ${ "Tracking needs the site, positions and frequencies" and (phase_centre is None or (array.array.telescope.site and array.array.telescope.positions_m and array.array.band.first_channel_hz)) }
 
@@ -87,6 +139,12 @@ templates:
         integration_${integration_unit}=${integration},
         ports='${ports}',
         phase_centre=${phase_centre},
+        fft_channels=${fft_channels},
+        beams=${beam_file} or ${beams} or None,
+        beam_samples=${beam_samples},
+        beam_gains=${beam_gains} or None,
+        fft_taps=${fft_taps},
+        fft_sideband='${fft_sideband}',
         cable_delays=${cable_delays},
         start_time=${start_time} or None,
         device='${device}',
@@ -100,9 +158,12 @@ documentation: |-
 
   Input ports: one vector of all inputs, or a port for each antenna or input, as separate receivers give. Ports are aligned by their rx_time or sample_num tags, and lost samples only lower the counts.
   Track: (right ascension, declination) in degrees, to stop that point's fringes. It may change while running.
+  FFT channels: split each input channel into this many with a polyphase filter bank. SDRs need it to give spectra. Samples then count spectra.
   Start time: the time of the first sample, for sources that send no rx_time tag.
 
-  The control port takes a dict with phase_centre, delays_ns, mask_inputs or mask_channels, and optionally at_sample.
+  Beams: give Directions, a list of dict(l=, m=) or dict(ra_deg=, dec_deg=), or a sky file of them, and a second output appears. Its vectors are [beam, polarisation, channel]: complex voltages, or power averaged over Power samples. Beams undo the gains in the Gains file (.calh5), or those that a Calibrator sends to the control port.
+
+  The control port takes a dict with phase_centre, delays_ns, mask_inputs, mask_channels, beams or gains, and optionally at_sample.
 
   A dump describes itself, so the blocks after this one need no shape.
 

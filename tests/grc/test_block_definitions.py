@@ -196,6 +196,23 @@ def test_voltage_ports_follow_the_array(name, sample_type, ports, expected, inpu
 
 
 @pytest.mark.parametrize(
+    ("typed", "sample_type", "expected"),
+    [
+        ({"beams": [{"l": 0, "m": 0}] * 3}, "ci8", ("complex", 3 * 2 * 1)),
+        ({"beam_file": "beams.csv", "beam_samples": 10, "fft_channels": 8}, "rf32", ("float", 2 * 2 * 8)),
+    ],
+)
+def test_the_beam_port_follows_the_directions(typed, sample_type, expected, inputs_here, tmp_path):
+    (tmp_path / "beams.csv").write_text("flux,l,m\n1,0,0\n1,0.1,0\n")
+    array = {"described_by": "shape", "inputs": 4, "channels": 1, "polarizations": 2}
+    array |= {"positions_m": [(0, 0, 0), (3, 0, 0)], "first_channel_hz": 1e8, "sample_type": sample_type}
+    graph = dropped_on_canvas("correlator", typed, array)
+    drawn = graph.get_block("block")
+    assert (drawn.active_sources[1].dtype, drawn.active_sources[1].vlen) == expected
+    assert_ports_match(drawn, build(graph, tmp_path).block)
+
+
+@pytest.mark.parametrize(
     ("name", "typed", "array", "cause"),
     [
         ("correlator", {"integration": 0}, {}, "integration > 0"),
@@ -206,6 +223,8 @@ def test_voltage_ports_follow_the_array(name, sample_type, ports, expected, inpu
         ("correlator", {}, {"positions_m": [(0, 0, 0)]}, "each of the 16 antennas"),
         ("correlator", {}, {"described_by": "file", "array_file": "absent.toml"}, "absent.toml"),
         ("correlator", {}, {"described_by": "shape", "order": "time,input"}, "axis order"),
+        ("correlator", {}, {"described_by": "shape", "sample_type": "ri8"}, "need the FFT"),
+        ("correlator", {"beams": [{"l": 0, "m": 0}]}, {"described_by": "shape"}, "Beams need"),
         ("sky_simulator", {}, {"described_by": "shape", "sample_type": "cf32"}, "default layout"),
         ("capture_source", {}, {"described_by": "shape"}, "Choose the file in the Array block"),
         ("visibility_writer", {"path": "dumps.txt"}, {}, "ends in .npz"),

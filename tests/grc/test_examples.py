@@ -32,7 +32,7 @@ def compiled(name):
 
 
 def test_every_example_is_run_here():
-    assert len(EXAMPLES) >= 3
+    assert len(EXAMPLES) >= 5
     assert [name for name in EXAMPLES if not any(name in test for test in globals())] == []
 
 
@@ -84,6 +84,26 @@ def test_live_correlator_feeds_flag_and_calibrate():
     assert assert_source_at(dumps, 0.3, -0.2).value == pytest.approx(0.6, abs=0.06)
     flagged = np.broadcast_to(dumps[0].flags, dumps[0].vis.shape).all(axis=1)
     assert np.flatnonzero(flagged).tolist() == [8]
+
+
+def test_sdr_interferometer():
+    result = xengine("run", compiled("sdr_interferometer"), "--set", "seconds=1")
+    assert result.returncode == 0, result.stderr
+    dumps = list(read_dumps("fringes.npz"))
+    assert [dump.vis.shape for dump in dumps] == [(256, 3)] * 10
+    phases = np.unwrap(np.angle([dump.vis[:, 1].mean() for dump in dumps]))
+    # The sky turns 7.29e-5 rad/s over 400 m east at 21.1 cm; Dec 22 deg, and an hour angle of 17 deg.
+    expected = -2 * np.pi * 7.29e-5 * 400 / 0.2111 * np.cos(np.radians(22)) * np.cos(np.radians(17))
+    assert np.polyfit(np.arange(10) * 0.1, phases, 1)[0] == pytest.approx(expected, rel=0.05)
+
+
+def test_beamformer():
+    result = xengine("run", compiled("beamformer"), "--set", "seconds=5")
+    assert result.returncode == 0, result.stderr
+    on, off = np.fromfile("beams.f32", np.float32).reshape(50, 2, 32).mean(axis=2).T
+    assert on[0] < 2 * off[0]
+    # The source's flux, and unit noise over 16 antennas.
+    assert (on[-1], off[-1]) == pytest.approx((0.2 + 1 / 16, 1 / 16), abs=0.015)
 
 
 def wait_for_file(name, *processes):

@@ -3,8 +3,10 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -18,6 +20,7 @@ from xengine.net import Publisher
 from xengine.process.monitor.picture import as_png, draw
 from xengine.process.monitor.waterfall import Waterfall
 
+TESTS = Path(__file__).parents[1]
 PNG = b"\x89PNG"
 NO_DISPLAY = {
     name: value for name, value in os.environ.items() if "DISPLAY" not in name and "QT_" not in name
@@ -131,6 +134,25 @@ def test_the_command_keeps_a_picture_with_no_display_and_ends_on_a_signal(tmp_pa
             monitor.send_signal(signal.SIGINT)
             assert monitor.wait(60) == 0
     assert picture.read_bytes().startswith(PNG)
+
+
+def test_the_widget_shows_the_latest_picture():
+    pytest.importorskip("PyQt5")
+    script = """
+from PyQt5 import QtTest, QtWidgets
+from harness import Feed, random_dump, run_chain
+from xengine.blocks import Monitor
+application, monitor = QtWidgets.QApplication([]), Monitor()
+widget = monitor.widget()
+widget.resize(960, 691)
+for dumps in [], [random_dump()]:
+    run_chain(Feed(dumps), monitor)
+    QtTest.QTest.qWait(300)
+    print(widget.grab().toImage().pixelColor(780, 500).saturation() > 0)
+"""
+    variables = NO_DISPLAY | {"QT_QPA_PLATFORM": "offscreen"}
+    output = subprocess.check_output([sys.executable, "-c", script], env=variables, cwd=TESTS, timeout=120)
+    assert output.split() == [b"False", b"True"]
 
 
 @pytest.mark.parametrize(

@@ -71,5 +71,6 @@ def _run_in_window(flowgraph: Any, source: Any, monitor: Any, title: str) -> Non
     run_flowgraph(flowgraph, on_tick=tick)
     if window.isVisible() and not asked_to_end:
         window.setWindowTitle(f"{title} (ended)")
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would swallow KeyboardInterrupt
+        for number in signal.SIGINT, signal.SIGTERM:
+            signal.signal(number, lambda *_: application.quit())
         application.exec_()

@@ -105,7 +105,8 @@ class Monitor(DumpSink):
         while not self._closing.wait(pause):
             began = time.monotonic()
             interval = self._refresh_seconds if self._paint_news(painter) else _POLL_SECONDS
-            pause = max(began + interval - time.monotonic(), 0)
+            spent = time.monotonic() - began
+            pause = max(interval - spent, spent)  # so the painter takes half a core at most
         self._paint_news(painter, retry=True)
 
     def _paint_news(self, painter: Painter, retry: bool = False) -> bool:

@@ -36,8 +36,8 @@ def select_baseline(
 ) -> tuple[NDArray[np.complex64], NDArray[np.int64], NDArray[np.uint16]]:
     """The values, counts and flags, each ``[channel]``, of ``x_i * conj(x_j)`` for the pair ``(i, j)``."""
     i, j = (one_input(dump.telescope, name) for name in pair)
+    arrays: tuple[NDArray[Any], ...] = dump.vis, dump.counts, dump.flags
     vis, counts, flags = (
-        np.broadcast_to(values, dump.vis.shape)[:, baseline_index(i, j)]
-        for values in (dump.vis, dump.counts, dump.flags)
+        np.broadcast_to(values, dump.vis.shape)[:, baseline_index(i, j)] for values in arrays
     )
     return vis.conj() if i < j else vis, counts, flags
