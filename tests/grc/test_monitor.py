@@ -64,6 +64,12 @@ def test_flags_and_absent_dumps_are_grey_in_a_bounded_waterfall():
     assert "No image" in sky.texts[0].get_text()
 
 
+def test_short_first_and_last_dumps_take_one_row_each():
+    first, last = replace(random_dump(0), first_sample=97, samples=3), replace(random_dump(3), samples=1)
+    phases = panels([first, random_dump(1), random_dump(2), last])[3].images[0].get_array()
+    assert phases.shape == (4, 3) and not np.ma.is_masked(phases)
+
+
 @pytest.mark.parametrize("change", [{"first_sample": 0}, {"band": Band(3, 1e8, -1e3)}])
 def test_a_restart_or_retune_clears_the_waterfall(change):
     fringes = panels([random_dump(0), random_dump(1), replace(random_dump(2), **change)])[3]

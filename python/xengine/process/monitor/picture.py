@@ -113,13 +113,13 @@ def _draw_sky(axes: Any, dump: Visibilities) -> None:
 def _draw_fringes(axes: Any, scene: Scene) -> None:
     """Rows lie at their times, the newest on top, so that a dump that never came is a grey line."""
     dump = scene.dump
-    ages = np.array([round((dump.first_sample - first) / dump.samples) for first, _ in scene.rows])
+    ages = np.array([-((first - dump.first_sample) // scene.period) for first, _ in scene.rows])
     recent = ages < scene.history
     phases = np.full((ages[recent].max() + 1, len(scene.rows[0][1])), np.nan)
     phases[ages[recent]] = np.angle([row for _, row in scene.rows], deg=True)[recent]
     first, step, label = _frequency_axis(dump.band)
     rate_hz = dump.clock.sample_rate_hz
-    oldest = len(phases) * (dump.samples / rate_hz if rate_hz else 1)
+    oldest = len(phases) * (scene.period / rate_hz if rate_hz else 1)
     drawn = axes.imshow(
         phases,
         cmap=_colours("hsv"),
@@ -160,7 +160,7 @@ def _frequency_axis(band: Band) -> tuple[float, float, str]:
 
 def _plain_frequencies(axes: Any) -> None:
     axes.ticklabel_format(useOffset=False)
-    axes.locator_params(axis="x", nbins=5)
+    axes.locator_params(axis="x", nbins=4)
 
 
 def _input_name(telescope: Telescope, index: int) -> str:

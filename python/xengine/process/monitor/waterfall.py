@@ -18,6 +18,7 @@ class Scene:
     """What one picture shows: the latest dump, and the rows of the baseline ``inputs``, oldest first.
 
     A row is its dump's first sample and a complex64 for each group of ``group`` channels, NaN if flagged.
+    ``period`` is the samples in a whole dump, of which the first and the last may have fewer.
     """
 
     dump: Visibilities
@@ -25,6 +26,7 @@ class Scene:
     rows: list[tuple[int, NDArray[np.complex64]]]
     group: int
     history: int
+    period: int
 
 
 class Waterfall:
@@ -37,7 +39,7 @@ class Waterfall:
         self._rows: deque[tuple[int, NDArray[np.complex64]]] = deque(maxlen=history)
         self._latest: Visibilities | None = None
         self._inputs = 0, 0
-        self._group = 1
+        self._group = self._period = 1
 
     def add(self, dump: Visibilities) -> None:
         last, telescope = self._latest, dump.telescope
@@ -50,6 +52,8 @@ class Waterfall:
             self._inputs = one_input(telescope, i), one_input(telescope, j)
             self._group = -(-dump.band.channels // MAX_COLUMNS)
             self._rows.clear()
+            self._period = 1
+        self._period = max(self._period, dump.samples)
         vis, _, flags = select_baseline(dump, self._inputs)
         # One flagged channel marks its whole group, so that narrow interference stays visible.
         row = np.add.reduceat(np.where(flags, np.nan, vis), np.arange(0, len(vis), self._group))
@@ -59,4 +63,4 @@ class Waterfall:
     def scene(self) -> Scene | None:
         if self._latest is None:
             return None
-        return Scene(self._latest, self._inputs, list(self._rows), self._group, self._history)
+        return Scene(self._latest, self._inputs, list(self._rows), self._group, self._history, self._period)
