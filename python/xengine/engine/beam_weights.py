@@ -37,11 +37,11 @@ def check_beams(steering: Steering, band: Band, count: int, clock: Clock | None 
 
 
 def steady_samples(steering: Steering, clock: Clock, band: Band) -> int | None:
-    """How long the phases may be held, which errs by 1.1° at most on a baseline. None for ever."""
+    """How long the phases may be held: as long as the correlator's, and a second at most. None for ever."""
     if not any(beam.moves for beam in steering.beams):
         return None
     steady = DelayModel(steering.array.telescope, None, (0.0, 0.0)).steady_samples(clock, band)
-    return max(min(steady or 2**62, 4 * clock.samples(1)) // 4, 1)
+    return max(min(steady or 2**62, clock.samples(1)), 1)
 
 
 def delays_s(steering: Steering, time_ns: int | None) -> NDArray[np.float64]:

@@ -149,7 +149,7 @@ class Beamformer:
         xp, (beams, pols, channels) = self._queues.xp, self.row_shape
         factors = self._factors if restoring is None else self._factors * restoring
         self._scales = abs(factors).max(axis=1)
-        factors = factors / xp.maximum(self._scales, np.finfo(np.float32).tiny)[:, None]
+        factors = factors / (self._scales + (self._scales == 0))[:, None]
         feeds = (self._phases * factors[..., None]).reshape(channels, -1, pols, beams)
         weights = xp.zeros((*feeds.shape, pols), np.complex64)
         for pol in range(pols):
