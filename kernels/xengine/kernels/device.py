@@ -44,6 +44,7 @@ def gpu_name() -> str:
     return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
 
 
+@functools.cache
 def array_module(device: str) -> ModuleType:
     """numpy for "cpu" and CuPy for "gpu"."""
     return importlib.import_module("cupy") if device == "gpu" else np

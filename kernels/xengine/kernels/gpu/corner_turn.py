@@ -56,7 +56,7 @@ def _choose_loads(voltages: Any, first: int, samples: int, axes: list[_Axis]) ->
     item_samples, (item_stride, time_stride) = voltages.shape[1], voltages.strides[:2]
     run, steps = 1, [voltages.data.ptr]  # adjacent columns, and what must be aligned to 16 bytes
     for axis in axes:
-        if axis.stride == 2 * run:
+        if axis.stride == 2 * run and len(steps) == 1:
             run *= axis.size
         elif axis.size > 1:
             steps.append(axis.stride)

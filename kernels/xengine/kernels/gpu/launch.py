@@ -38,7 +38,12 @@ def _kernel(program: Program, name: str, shared_bytes: int, gpu: int) -> Any:
 
 def struct(*fields: int) -> NDArray[np.void]:
     """A kernel argument that is a struct of 64-bit integers."""
-    return np.array(fields, np.int64).view([("fields", np.int64, (len(fields),))])
+    return np.array(fields, np.int64).view(_struct_type(len(fields)))
+
+
+@functools.cache
+def _struct_type(fields: int) -> np.dtype[np.void]:
+    return np.dtype([("fields", np.int64, (fields,))])
 
 
 def ceil_div(a: int, b: int) -> int:
