@@ -54,7 +54,12 @@ def run(beams):
     if beams:
         flowgraph.connect((correlator, 1), rows)
     run_flowgraph(flowgraph)
-    return 4 * ANTENNAS * CHANNELS * samples_per_second(source, DUMPS), source.lap, dumps.vis, rows.rows
+    return (
+        4 * ANTENNAS * CHANNELS * samples_per_second(source, SAMPLES, DUMPS),
+        source.lap,
+        dumps.vis,
+        rows.rows,
+    )
 
 
 def reference(lap):
@@ -62,7 +67,8 @@ def reference(lap):
     x = (lap.get()[:, ::64] @ np.array([1, 1j])).reshape(len(lap), -1, ANTENNAS, 2)
     lead_s = POSITIONS[:, :2] @ [FIXED["l"], FIXED["m"]] / 299792458
     weights = np.exp(-2j * np.pi * np.outer(ARRAY.band.frequencies_hz()[::64], lead_s)) / ANTENNAS
-    return (abs(np.einsum("tcap,ca->tpc", x, weights)) ** 2).mean(axis=0)
+    repeats = np.bincount(np.arange(DUMPS * SAMPLES) % len(lap))
+    return np.average(abs(np.einsum("tcap,ca->tpc", x, weights)) ** 2, axis=0, weights=repeats)
 
 
 def main():
