@@ -233,7 +233,7 @@ class Integrator:
         self._shifts = np.zeros_like(self._shifts)
         if self._steering.has_delays():
             delays_s = model.delays_s(self.clock, midpoint)
-            self._shifts = np.rint(delays_s * self.input_clock.sample_rate_hz).astype(np.int64)
+            self._shifts = np.rint(delays_s * float(1 / self.input_clock.seconds(1))).astype(np.int64)
         self._set_delays(delays_s)
         self._delays_are_stale = model.phase_centre is not None
 
