@@ -14,7 +14,7 @@ from xengine.kernels.device import gpu_name
 from xengine.model import Array, Band, Site, Telescope
 
 ANTENNAS, CHANNELS, BEAMS = 64, 512, 64
-SAMPLES, DUMPS, BEAM_SAMPLES = 2**16, 7, 2048
+SAMPLES, DUMPS, BEAM_SAMPLES = 2**16, 6, 2048
 POSITIONS = np.random.default_rng(0).uniform(-1500, 1500, (ANTENNAS, 3)) * [1, 1, 0]
 TELESCOPE = Telescope(
     tuple(map(str, range(ANTENNAS))), ("x", "y"), site=Site(40, 10), positions_m=tuple(map(tuple, POSITIONS))
@@ -64,7 +64,7 @@ def run(beams):
 
 def reference(lap):
     """``[pol, every 64th channel]``: the fixed beam's mean power in float64."""
-    x = (lap.get()[:, ::64] @ np.array([1, 1j])).reshape(len(lap), -1, ANTENNAS, 2)
+    x = (lap[:, ::64].get() @ np.array([1, 1j])).reshape(len(lap), -1, ANTENNAS, 2)
     lead_s = POSITIONS[:, :2] @ [FIXED["l"], FIXED["m"]] / 299792458
     weights = np.exp(-2j * np.pi * np.outer(ARRAY.band.frequencies_hz()[::64], lead_s)) / ANTENNAS
     repeats = np.bincount(np.arange(DUMPS * SAMPLES) % len(lap))

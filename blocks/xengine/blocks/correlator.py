@@ -161,7 +161,7 @@ class Correlator(DumpProducer):
         return WORK_CALLED_PRODUCE
 
     def produce_dumps(self, inputs: Ports) -> None:
-        integrator = self._integrator
+        integrator, samples_before = self._integrator, self._samples_in
         self._input.begin(inputs)
         while not integrator.backlog and (taken := self._input.next_step(integrator.sizes.write)):
             step, data = taken
@@ -175,10 +175,12 @@ class Correlator(DumpProducer):
         at_end = self._input.aligner.ended and not integrator.backlog
         if at_end:
             integrator.close_dump()
-        dumps = integrator.collect(wait=not self._input.copying)
+        # Waiting for results while samples still come would leave the bus idle.
+        idle = self._samples_in == samples_before and not self._input.copying
+        dumps = integrator.collect(wait=idle)
         self.emit(dumps)
         if integrator.beams and self._beam_output is not None:
-            self._beam_output.put(integrator.beams.collect(wait=not self._input.copying))
+            self._beam_output.put(integrator.beams.collect(wait=idle))
         self._latest = dumps[-1] if dumps else self._latest
         if at_end and not integrator.busy:
             self.end_stream()

@@ -17,8 +17,8 @@ from xengine.kernels.beam_power import add_power
 from xengine.model import Band, Clock
 from xengine.model.layout import SampleType
 
-# The beam voltages of a chunk, before any is integrated.
-_CHUNK_BYTES = {"cpu": 2**25, "gpu": 2**29}
+# The most that a chunk's beams may take on the device.
+_CHUNK_BYTES = {"cpu": 2**26, "gpu": 5 * 2**28}
 _PENDING_BYTES = 2**26
 _PENDING_RUNS = 2, 64
 
@@ -44,14 +44,21 @@ class _Pending(NamedTuple):
     on_device: Any
 
 
-def longest_chunk(steering: Steering, device: str) -> int:
-    return max(_CHUNK_BYTES[device] // (8 * _row_values(steering)), 1)
+def chunk_with_beams(steering: Steering, period: int, device: str, usual: int) -> int:
+    """Beams double the host's work on each of a GPU's chunks, so those grow as much, if they fit."""
+    fitting = max(_CHUNK_BYTES[device] // _sample_bytes(steering, period), 1)
+    return min(usual * (2 if device == "gpu" else 1), 1 << (fitting.bit_length() - 1))
 
 
-def beamformer_bytes(steering: Steering, chunk: int) -> int:
+def beamformer_bytes(steering: Steering, period: int, chunk: int) -> int:
     """The weights and their making, a chunk's beams, and those on their way out."""
-    per_value = 40 * steering.array.telescope.n_inputs + 32 * chunk
-    return _row_values(steering) * per_value + _PENDING_BYTES if steering.beams else 0
+    weights = 40 * steering.array.telescope.n_inputs * _row_values(steering)
+    return weights + chunk * _sample_bytes(steering, period) + _PENDING_BYTES if steering.beams else 0
+
+
+def _sample_bytes(steering: Steering, period: int) -> int:
+    """A sample's voltages, and its share of the rows that are made of them."""
+    return _row_values(steering) * (8 + 32 // max(period, 1))
 
 
 def _row_values(steering: Steering) -> int:
