@@ -220,10 +220,10 @@ def test_control_changes_all_or_nothing_and_metrics_follow(relay, folder):
     assert masked_baselines(1) == []
 
     (folder / "mask.json").write_text("[0]\r\n", "utf-8-sig")
-    result = xengine("control", endpoint, "--keys", keys, f"flag_inputs=@{folder}/mask.json")
+    result = xengine("control", endpoint, "--control-keys", keys, f"flag_inputs=@{folder}/mask.json")
     assert result.stdout == f"{endpoint}: flagger accepted flag_inputs\n"
     assert masked_baselines(2) == [0, 1, 3, 6]
-    status = json.loads(xengine("control", endpoint, "--keys", keys).stdout)
+    status = json.loads(xengine("control", endpoint, "--control-keys", keys).stdout)
     assert status["counters"]["zmq_source"]["dumps_received"] == 3 and "gains" in status["controls"]
     metrics = scrape(url)
     assert metrics['xengine_dumps_received_total{block="zmq_source"}'] == 3

@@ -101,7 +101,7 @@ def test_snap_packets_follow_the_manual_and_are_not_early(tmp_path):
         listener.bind(("127.0.0.1", 0))
         listener.settimeout(5)
         words = "--array", array_file(tmp_path, SNAP), "--to", f"udp://{listener.getsockname()[1]}"
-        sent = xengine("send", capture(tmp_path, voltages), *words, "--rate", 2e-5)
+        sent = xengine("send", capture(tmp_path, voltages), *words, "--rate-gbps", 2e-5)
         packets = [listener.recv(999) for _ in range(6)]
     assert packets[3] == struct.pack(">BBHHHQ", 0x80, 1, 4, 4, 1, 0) + b"\x3e" * 128
     assert float(re.search(r"at (\S+) Gb/s", sent.stdout)[1]) <= 2e-5 * 6 / 5

@@ -85,7 +85,7 @@ def folder(tmp_path_factory):
     (folder / "set.csv").write_text("name,flux,ra_deg,dec_deg\nsouth,1,0,-80\n")
     words = "calibrate scan.npz --sky sky.csv --solution-dumps 0 --save-gains scan.calh5"
     result = xengine(*words.split(), cwd=folder)
-    assert "dumps: 3, solutions: 1;" in result.stdout, result.stderr
+    assert "Found 1 solution in 3 dumps;" in result.stdout, result.stderr
     return folder
 
 

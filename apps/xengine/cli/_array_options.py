@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--channels", type=int, metavar="F", help="frequency channels, with no array file")
     group.add_argument(
-        "--polarizations", type=int, choices=(1, 2), help="inputs of each antenna (default: 1)"
+        "--polarizations", type=int, choices=(1, 2), help="inputs of each antenna, with no array file"
     )
     group.add_argument("--sample-rate", type=float, metavar="HZ", help="samples a second in each channel")
 

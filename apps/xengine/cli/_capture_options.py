@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser, *, required: bool = True) -> 
     group.add_argument(
         "--start-time", metavar="ISO", help="UTC of the first sample (default: the file's own)"
     )
-    group.add_argument("--start", type=float, default=0.0, metavar="SECONDS", help="skip this much")
-    group.add_argument("--duration", type=float, metavar="SECONDS", help="stop after this much")
+    group.add_argument("--start", type=float, default=0.0, metavar="S", help="skip this many seconds")
+    group.add_argument("--duration", type=float, metavar="S", help="stop after this many seconds of samples")
     group.add_argument(
         "--channel-range", type=_channel_range, metavar="START:STOP", help="take channels START to STOP - 1"
     )
@@ -37,7 +37,9 @@ def add_format_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentG
     """Only the flags that say what a file holds."""
     _array_options.add_arguments(parser)
     group = parser.add_argument_group("capture")
-    group.add_argument("--format", choices=FORMATS, help="(default: from the file's name)")
+    group.add_argument(
+        "--format", choices=FORMATS, help="the file's format (default: from its name or header)"
+    )
     group.add_argument(
         "--order", metavar="AXES", help=f"a raw file's axes, slowest first (default: {DEFAULT_ORDER})"
     )

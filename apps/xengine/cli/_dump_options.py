@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +12,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "input",
         metavar="INPUT",
-        help="a visibility file (.npz, .uvh5), or a ZeroMQ endpoint such as tcp://127.0.0.1:5555",
+        help="a visibility file (.npz, .uvh5), or a ZeroMQ endpoint such as 5555 or tcp://HOST:5555",
     )
     parser.add_argument("--input-keys", metavar="FOLDER", help="CURVE keys, where INPUT's publisher has them")
 
@@ -20,7 +21,11 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("visibilities out")
     group.add_argument("--out", metavar="FILE", help="write a .npz, .uvh5, .ms or .uvfits")
     add_file_arguments(group)
-    group.add_argument("--publish", metavar="ENDPOINT", help="publish on ZeroMQ, as tcp://127.0.0.1:5555")
+    group.add_argument(
+        "--publish",
+        metavar="ENDPOINT",
+        help="publish on ZeroMQ, at an endpoint such as 5555 or tcp://HOST:5555",
+    )
     group.add_argument(
         "--publish-keys", metavar="FOLDER", help="CURVE keys for --publish: see `xengine keys`"
     )
@@ -62,7 +67,8 @@ def _positive(text: str) -> float:
 
 
 def is_endpoint(text: str) -> bool:
-    return "://" in text
+    """Short forms such as ``5555`` end in a port, and a visibility file's name never does."""
+    return "://" in text or bool(re.fullmatch(r"(.*[:,])?\s*[0-9]+\s*", text))
 
 
 def dump_source(args: argparse.Namespace) -> Any:

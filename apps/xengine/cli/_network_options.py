@@ -25,7 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--buffer-mb", type=float, metavar="MB", help="memory for waiting packets (default: 268)"
     )
     group.add_argument(
-        "--stop-after-silence", type=float, metavar="SECONDS", help="end when packets stop (default: wait)"
+        "--stop-after-silence",
+        type=float,
+        metavar="S",
+        help="end when packets stop for this long (default: wait)",
     )
 
 

@@ -44,7 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="log a status line this often when not on a terminal; 0 shows no status (default: 10)",
     )
-    group.add_argument("--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics, on loopback")
+    group.add_argument(
+        "--metrics", metavar="[HOST:]PORT", help="serve Prometheus metrics (default host: loopback)"
+    )
     group.add_argument("--control", metavar="ENDPOINT", help="take requests from `xengine control`")
     group.add_argument(
         "--control-keys", metavar="FOLDER", help="CURVE keys for --control, which it needs off loopback"

@@ -3,15 +3,19 @@
 import argparse
 import math
 
-from xengine.cli import _array_options
-from xengine.kernels.device import DEVICES, choose_device
+from xengine.cli import _array_options, _device_option
+from xengine.kernels.device import choose_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _array_options.add_arguments(parser)
-    parser.add_argument("--integration-seconds", type=float, default=1.0, metavar="S", help="(default: 1)")
-    parser.add_argument("--device", choices=DEVICES, default="auto", help="(default: a GPU if there is one)")
-    parser.add_argument("--seconds", type=float, default=1.0, metavar="S", help="time each stage this long")
+    parser.add_argument(
+        "--integration-seconds", type=float, default=1.0, metavar="S", help="seconds in a dump (default: 1)"
+    )
+    _device_option.add_argument(parser)
+    parser.add_argument(
+        "--seconds", type=float, default=1.0, metavar="S", help="time each stage this long (default: 1)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

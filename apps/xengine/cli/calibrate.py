@@ -6,9 +6,8 @@ Baselines whose gains are unknown are flagged.
 import argparse
 import logging
 
-from xengine.cli import _status
+from xengine.cli import _device_option, _status
 from xengine.cli._dump_options import add_input_arguments, add_output_arguments, dump_sinks, dump_source
-from xengine.kernels.device import DEVICES
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--gains", metavar="FILE", help="apply the gains of a .calh5 file, and solve for none"
     )
-    parser.add_argument("--device", choices=DEVICES, default="auto", help="where to compute (default: auto)")
+    _device_option.add_argument(parser)
     add = parser.add_argument_group("solving").add_argument
     add("--sky", metavar="FILE", help="the sources to fit (default: a unit source at the phase centre)")
     add("--save-gains", metavar="FILE", help="write every solution to a .calh5 file")
@@ -70,11 +69,13 @@ def run(args: argparse.Namespace) -> None:
     counters = calibrator.counters()
     if not calibrator.dumps_out:
         raise ValueError(f"{args.input} gave no dumps")
+    dumps = f"{calibrator.dumps_out:,} dump{'s' * (calibrator.dumps_out != 1)}"
     if args.gains:
-        print(f"dumps: {calibrator.dumps_out}, calibrated with {args.gains}")
+        print(f"Calibrated {dumps} with {args.gains}")
         return
+    solutions = counters["calibration_solutions"]
     print(
-        f"dumps: {calibrator.dumps_out}, solutions: {counters['calibration_solutions']}; in the last, "
+        f"Found {solutions:,} solution{'s' * (solutions != 1)} in {dumps}; in the last, "
         f"{counters['calibration_converged']:.1%} converged, {counters['calibration_flagged']:.1%} of gains "
         f"are flagged and the residual is {counters['calibration_residual']:.3g}"
     )

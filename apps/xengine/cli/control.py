@@ -28,8 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="ask whether it would be taken, changing nothing"
     )
-    parser.add_argument("--keys", metavar="FOLDER", help="CURVE keys, where the pipeline has them")
-    parser.add_argument("--timeout", type=float, default=5.0, metavar="S", help="wait this long (default: 5)")
+    parser.add_argument("--control-keys", metavar="FOLDER", help="CURVE keys, where the pipeline has them")
+    parser.add_argument(
+        "--timeout", type=float, default=5.0, metavar="S", help="wait this long for an answer (default: 5)"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     if len(changes) < len(args.changes):
         raise ValueError("a control is named twice")
     endpoints = split_endpoints(args.endpoints)
-    send = partial(send_request, changes=changes, keys=args.keys, timeout_seconds=args.timeout)
+    send = partial(send_request, changes=changes, keys=args.control_keys, timeout_seconds=args.timeout)
     if len(endpoints) > 1:
         for endpoint in endpoints:
             send(endpoint, check=True)

@@ -14,8 +14,8 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="IN", help="our .npz, or any telescope's .uvh5")
-    parser.add_argument("out", metavar="OUT", help="a .npz, .uvh5, .ms or .uvfits")
+    parser.add_argument("input", metavar="INPUT", help="a visibility file (.npz, .uvh5)")
+    parser.add_argument("out", metavar="OUTPUT", help="a .npz, .uvh5, .ms or .uvfits")
     add_file_arguments(parser)
 
 

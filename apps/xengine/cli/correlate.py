@@ -5,9 +5,15 @@ import logging
 import time
 from typing import Any
 
-from xengine.cli import _capture_options, _dump_options, _network_options, _shard_options, _status
+from xengine.cli import (
+    _capture_options,
+    _device_option,
+    _dump_options,
+    _network_options,
+    _shard_options,
+    _status,
+)
 from xengine.engine.fine_channels import DEFAULT_TAPS, SIDEBANDS
-from xengine.kernels.device import DEVICES
 from xengine.model.clock import format_time
 
 logger = logging.getLogger(__name__)
@@ -22,9 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--integration-samples", type=int, metavar="K", help="samples in a dump, or spectra if channelising"
     )
     period.add_argument("--integration-seconds", type=float, metavar="S", help="seconds in a dump")
-    group.add_argument("--device", choices=DEVICES, default="auto", help="(default: a GPU if there is one)")
+    _device_option.add_argument(group)
     group.add_argument(
-        "--kernel", default="auto", metavar="NAME", help="wgmma, mma, ... (default: the fastest)"
+        "--kernel",
+        default="auto",
+        metavar="NAME",
+        help="a kernel, such as wgmma, mma or avx2 (default: the fastest)",
     )
     group.add_argument(
         "--phase-centre",
@@ -41,13 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=DEFAULT_TAPS,
         metavar="T",
-        help="the filter's length (default: %(default)s)",
+        help="the filter's length in FFTs (default: %(default)s)",
     )
     group.add_argument(
         "--fft-sideband",
         choices=SIDEBANDS,
         default="auto",
-        help="(default: lower if the channel width is negative)",
+        help="lower conjugates the spectra (default: lower if the channel width is negative)",
     )
     _dump_options.add_output_arguments(parser)
     _status.add_arguments(parser)
@@ -101,7 +110,6 @@ def _summary(reader: Any, totals: dict[str, Any], seconds: float) -> str:
     speed = f"{gigabytes / seconds:.3g} GB/s"
     if totals["seconds_in"]:
         speed += f", {totals['seconds_in'] / seconds:.3g}x real time"
-    return (
-        f"Correlated {samples:,} samples of {array.telescope.n_inputs} inputs x {array.band.channels} channels "
-        f"in {seconds:.2f} s ({speed}): {_status.status_line(totals | {'real_time_factor': None, 'ring_fill': None})}"
-    )
+    shape = f"{array.telescope.n_inputs} inputs x {array.band.channels} channels"
+    status = _status.status_line(totals | {"real_time_factor": None, "ring_fill": None})
+    return f"Correlated {samples:,} samples of {shape} in {seconds:.2f} s ({speed}): {status}"

@@ -5,7 +5,8 @@ import subprocess
 import sys
 from typing import Any
 
-from xengine.kernels.device import DEVICES, choose_device
+from xengine.cli import _device_option
+from xengine.kernels.device import choose_device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,11 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out",
         default="xengine-demo.png",
         metavar="PNG",
-        help="the picture, which replaces any of that name (default: %(default)s)",
+        help="write the picture, replacing any of that name (default: %(default)s)",
     )
-    parser.add_argument(
-        "--device", choices=DEVICES, default="auto", help="where to correlate (default: auto)"
-    )
+    _device_option.add_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,9 +6,9 @@ Flags already set are kept. Without averaging, no visibility changes.
 import argparse
 import inspect
 
-from xengine.cli import _status
+from xengine.cli import _device_option, _status
 from xengine.cli._dump_options import add_input_arguments, add_output_arguments, dump_sinks, dump_source
-from xengine.kernels.device import DEVICES, choose_device
+from xengine.kernels.device import choose_device
 from xengine.process import Flagger
 
 _DEFAULTS = {name: option.default for name, option in inspect.signature(Flagger).parameters.items()}
@@ -21,10 +21,10 @@ _MASKS = {
 _LIMITS = {
     "threshold": ("SIGMA", "SumThreshold's level for one value; 0 turns it off"),
     "kurtosis_threshold": ("SIGMA", "the limit on spectral kurtosis; 0 turns it off"),
-    "max_clipped": ("SHARE", "of an input's samples in a channel that may saturate; 1 turns it off"),
-    "min_valid": ("SHARE", "of a dump's samples that must be valid; 0 turns it off"),
-    "dead_below": ("RATIO", "of an input's power to the others' that makes it dead; 0 turns it off"),
-    "hot_above": ("RATIO", "of an input's power to the others' that makes it hot; 0 turns it off"),
+    "max_clipped": ("SHARE", "flag an input's channel if more of its samples saturate; 1 turns it off"),
+    "min_valid": ("SHARE", "flag a value if fewer of its samples are valid; 0 turns it off"),
+    "dead_below": ("RATIO", "flag an input whose power over the others' is below this; 0 turns it off"),
+    "hot_above": ("RATIO", "flag an input whose power over the others' is above this; 0 turns it off"),
 }
 
 
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(_spelled(name), action="append", default=[], metavar=metavar, help=about)
     group = parser.add_argument_group("detection")
     for name, (metavar, about) in _LIMITS.items():
-        about += " (default: %(default)s)"
+        about += " (default: %(default)g)"
         group.add_argument(_spelled(name), type=float, default=_DEFAULTS[name], metavar=metavar, help=about)
     group.add_argument(
         "--window",
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("averaging, after flagging")
     group.add_argument("--average-dumps", type=int, default=1, metavar="N", help="average N dumps")
     group.add_argument("--average-channels", type=int, default=1, metavar="N", help="average N channels")
-    parser.add_argument("--device", choices=DEVICES, default="auto", help="where to compute (default: auto)")
+    _device_option.add_argument(parser)
     _status.add_arguments(parser)
 
 

@@ -5,8 +5,7 @@ l is east and m is north, of the zenith or of the phase centre.
 
 import argparse
 
-from xengine.cli import _dump_options
-from xengine.kernels.device import DEVICES
+from xengine.cli import _device_option, _dump_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dumps-per-image", type=int, metavar="N", help="renew the image every N dumps (default: one of all)"
     )
-    parser.add_argument("--device", choices=DEVICES, default="auto", help="where to compute (default: auto)")
+    _device_option.add_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "endpoints",
         nargs="+",
         metavar="ENDPOINT",
-        help="as tcp://127.0.0.1:5555; the channel ranges of several are joined by dump time",
+        help="such as 5555 or tcp://HOST:5555; the channel ranges of several are joined by dump time",
     )
     parser.add_argument("--out", metavar="FILE", help="write a .npz, .uvh5, .ms or .uvfits")
     add_file_arguments(parser)
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="flag a channel range that is this much later than the others (default: 5)",
     )
-    parser.add_argument("--keys", metavar="FOLDER", help="CURVE keys, where the publisher has them")
+    parser.add_argument("--input-keys", metavar="FOLDER", help="CURVE keys, where the publisher has them")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
                 deadline_seconds=args.deadline,
                 follow=args.follow,
                 timeout_seconds=args.timeout,
-                keys=args.keys,
+                keys=args.input_keys,
             )
         )
         logger.info("listening to %s", ", ".join(subscriber.endpoints))

@@ -27,8 +27,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
-    parser = _Parser(prog="xengine", description="A GPU correlator for radio telescopes, on GNU Radio.")
-    if "--version" in words:
+    parser = _Parser(
+        prog="xengine",
+        description="A GPU correlator for radio telescopes, on GNU Radio.",
+        epilog="Start with `xengine demo`; `xengine COMMAND --help` gives a command's flags. A picture "
+        "replaces any of its name, but no other file is replaced without --overwrite.",
+    )
+    if {"--version", "--help", "-h"}.intersection(words):
         parser.add_argument("--version", action="version", version=f"gr-xengine {version('gr-xengine')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     modules = pkgutil.iter_modules(xengine.cli.__path__)

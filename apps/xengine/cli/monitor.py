@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baseline",
         nargs=2,
-        metavar="INPUT",
+        metavar=("I", "J"),
         help="the waterfall's inputs, as numbers or feeds such as S05:x (default: the first two antennas)",
     )
     parser.add_argument(

@@ -33,20 +33,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _capture_options.add_arguments(parser, required=False)
     group = parser.add_argument_group("packets")
     group.add_argument(
-        "--rate",
+        "--rate-gbps",
         type=float,
         metavar="GBPS",
         help="Gb/s of payload (default: real time, or 0.1 with no sample rate)",
     )
-    group.add_argument("--loss", type=float, default=0.0, metavar="FRACTION", help="packets to leave out")
     group.add_argument(
-        "--duplicate", type=float, default=0.0, metavar="FRACTION", help="packets to send twice"
+        "--loss", type=float, default=0.0, metavar="SHARE", help="the share of packets to leave out"
     )
-    group.add_argument("--reorder", type=float, default=0.0, metavar="FRACTION", help="packets to hold back")
     group.add_argument(
-        "--reorder-depth", type=int, default=16, metavar="N", help="by up to N places (default: 16)"
+        "--duplicate", type=float, default=0.0, metavar="SHARE", help="the share to send twice"
     )
-    group.add_argument("--seed", type=int, default=0, help="of the faults and the simulator")
+    group.add_argument("--reorder", type=float, default=0.0, metavar="SHARE", help="the share to hold back")
+    group.add_argument(
+        "--reorder-depth", type=int, default=16, metavar="N", help="hold back by up to N places (default: 16)"
+    )
+    group.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="the same seed gives the same faults and simulation"
+    )
     group.add_argument("--sky", metavar="FILE", help="the simulator's point sources, as CSV")
     group.add_argument(
         "--interface", metavar="IP", help="send multicast from this address (default: loopback)"
@@ -67,12 +71,12 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--to takes one address")
     if args.channel_range:
         raise ValueError("the whole band is sent: give --channel-range to the receiver")
-    if args.real_time and args.rate is not None:
-        raise ValueError("give --rate or --real-time, not both")
+    if args.real_time and args.rate_gbps is not None:
+        raise ValueError("give --rate-gbps or --real-time, not both")
     faults = Faults(args.loss, args.duplicate, args.reorder, args.reorder_depth, args.seed)
     with closing(_capture(args) if args.capture else _simulator(args, protocol)) as reader:
         form = read_packet_format(protocol, reader.array, args.array)
-        rate = _real_time_gbps(reader, form) if args.rate is None else args.rate
+        rate = _real_time_gbps(reader, form) if args.rate_gbps is None else args.rate_gbps
         sender = PacketSender(
             form, address, rate_gbps=rate, faults=faults, interface=args.interface, threads=args.threads
         )

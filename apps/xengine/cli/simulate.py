@@ -21,12 +21,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.ci8", help="the capture to write")
     parser.add_argument("--overwrite", action="store_true", help="replace output that exists")
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--samples", type=int, default=_DEFAULT_SAMPLES, metavar="K", help="default: 16384")
-    length.add_argument("--seconds", type=float, metavar="S", help="the length in seconds instead")
-    parser.add_argument(
-        "--start-time", default=DEFAULT_START_TIME, metavar="ISO", help="default: %(default)s"
+    length.add_argument(
+        "--samples",
+        type=int,
+        default=_DEFAULT_SAMPLES,
+        metavar="K",
+        help="the length in samples (default: %(default)s)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same capture")
+    length.add_argument("--duration", type=float, metavar="S", help="the length in seconds")
+    parser.add_argument(
+        "--start-time",
+        default=DEFAULT_START_TIME,
+        metavar="ISO",
+        help="UTC of the first sample (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="the same seed gives the same capture"
+    )
     _array_options.add_arguments(parser)
 
     sky = parser.add_argument_group("sky (default: one source at l = 0.3, m = -0.2, of flux 0.5)")
@@ -41,14 +52,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="add a source east and north of the zenith; may be repeated",
     )
     sky.add_argument(
-        "--noise", type=float, default=1.0, metavar="POWER", help="in units of flux (default: 1)"
+        "--noise",
+        type=float,
+        default=1.0,
+        metavar="POWER",
+        help="each input's own noise, in units of flux (default: 1)",
     )
-    sky.add_argument("--interference", nargs="+", action="extend", default=[], choices=INTERFERENCE_KINDS)
+    sky.add_argument(
+        "--interference",
+        nargs="+",
+        action="extend",
+        default=[],
+        choices=INTERFERENCE_KINDS,
+        metavar="KIND",
+        help=f"add transmitters: {', '.join(INTERFERENCE_KINDS)}",
+    )
 
     errors = parser.add_argument_group("instrument")
-    errors.add_argument("--level", type=float, default=16.0, metavar="COUNTS", help="rms (default: 16)")
-    errors.add_argument("--gain-error", type=float, default=0.0, metavar="RMS", help="0.1 is about 10%%")
-    errors.add_argument("--phase-error-deg", type=float, default=0.0, metavar="RMS", help="of each input")
+    errors.add_argument(
+        "--level",
+        type=float,
+        default=16.0,
+        metavar="COUNTS",
+        help="rms of a real or imaginary part (default: 16)",
+    )
+    errors.add_argument(
+        "--gain-error",
+        type=float,
+        default=0.0,
+        metavar="RMS",
+        help="error in each input's amplitude; 0.1 is about 10%%",
+    )
+    errors.add_argument(
+        "--phase-error-deg", type=float, default=0.0, metavar="RMS", help="error in each input's phase"
+    )
     errors.add_argument(
         "--bandpass-slope-db", type=float, default=0.0, metavar="DB", help="rise in gain across the band"
     )
@@ -61,7 +98,7 @@ def run(args: argparse.Namespace) -> None:
     from xengine.captures.simulator_files import save_simulation
 
     array = completed(_array(args))
-    samples = args.samples if args.seconds is None else array.clock().samples(args.seconds)
+    samples = args.samples if args.duration is None else array.clock().samples(args.duration)
     sources = [*(load_sky(args.sky) if args.sky else ())]
     sources += [Source(flux=flux, l=east, m=north) for east, north, flux in args.source]
     simulator = Simulator(
