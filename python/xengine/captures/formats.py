@@ -20,6 +20,14 @@ _SUFFIXES = {
     "dada": (".dada",),
     "vdif": (".vdif",),
 }
+# Any bytes correlate, so these would give a result, and a wrong one.
+_NOT_RAW = {
+    "has a header: save the samples with numpy's tofile": (".npy",),
+    "holds visibilities, not voltages": (".npz", ".uvh5", ".uvfits", ".ms"),
+    "is packed: unpack it first": (".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"),
+    "describes a telescope, and is no capture: see --array": (".toml", ".csv"),
+    "is in a format that cannot be read": (".h5", ".hdf", ".hdf5", ".fits", ".fil", ".wav", ".m5b", ".cu8"),
+}
 
 
 def format_of(path: Path) -> str:
@@ -31,6 +39,9 @@ def format_of(path: Path) -> str:
         return "guppi"
     if not path.exists() and Path(f"{path}{sigmf_files.META}").exists():
         return "sigmf"
+    for cause, suffixes in _NOT_RAW.items():
+        if path.suffix.lower() in suffixes and path.exists():
+            raise ValueError(f"{path} {cause} (if it is bare samples after all, give --format raw)")
     file_size(path)
     with open(path, "rb") as file:
         start = file.read(4096)

@@ -29,13 +29,13 @@ def join(
         _check_alike(first, other)
     epoch_ns = min((capture.epoch_ns for capture in captures if capture.epoch_ns is not None), default=None)
     each = first.array.telescope.n_inputs
+    captures = [_shifted(capture, _shift(capture, epoch_ns, sample_rate_hz)) for capture in captures]
+    if inputs in (None, each):
+        captures = _in_time_order(captures)
     tracks: list[Track] = []
     overlap = 0
     for capture in captures:
-        shift = _shift(capture, epoch_ns, sample_rate_hz)
-        runs = [replace(run, first_sample=run.first_sample + shift) for run in capture.runs]
-        if not all(0 <= run.first_sample < run.stop <= MAX_SAMPLE for run in runs):
-            raise ValueError(f"{capture.path} places its samples beyond the limit of 2^62")
+        runs = list(capture.runs)
         end = tracks[-1].runs[-1].stop if tracks else math.inf
         if inputs != each * len(captures) and runs[0].first_sample >= end - overlap:
             tracks[-1].runs.extend(clip(runs, int(end), MAX_SAMPLE))
@@ -45,6 +45,20 @@ def join(
     if len(tracks) > 1:
         _check_side_by_side(tracks)
     return tracks, None if epoch_ns is None else round(epoch_ns)
+
+
+def _shifted(capture: Capture, shift: int) -> Capture:
+    runs = [replace(run, first_sample=run.first_sample + shift) for run in capture.runs]
+    if not all(0 <= run.first_sample < run.stop <= MAX_SAMPLE for run in runs):
+        raise ValueError(f"{capture.path} places its samples beyond the limit of 2^62")
+    return replace(capture, runs=runs)
+
+
+def _in_time_order(captures: list[Capture]) -> list[Capture]:
+    """Files with no time in common are one sequence, though a shell lists part10 before part2."""
+    ordered = sorted(captures, key=lambda capture: capture.runs[0].first_sample)
+    apart = all(b.runs[0].first_sample >= a.runs[-1].stop - a.overlap for a, b in pairwise(ordered))
+    return ordered if apart else captures
 
 
 def _check_alike(first: Capture, other: Capture) -> None:

@@ -7,6 +7,13 @@ from xengine.captures.file_store import FileStore
 from xengine.model import Array, Layout
 from xengine.model.layout import DEFAULT_ORDER, SAMPLE_TYPES
 
+# Our own names, and those of GNU Radio, UHD and SoapySDR.
+_TYPES_BY_SUFFIX = (
+    {name: name for name in SAMPLE_TYPES}
+    | dict.fromkeys(("cfile", "fc32"), "cf32")
+    | dict.fromkeys(("sc16", "cs16"), "ci16")
+)
+
 
 def describe(paths: list[Path], declared: Declared) -> list[Capture]:
     """Raw files have no times, so several are side by side, with equal shares of the inputs."""
@@ -23,7 +30,7 @@ def _describe_file(path: Path, declared: Declared, files: int) -> Capture:
     if extra:
         raise ValueError(f"{files} files cannot hold equal shares of {declared.inputs} inputs")
     array = Array.from_shape(inputs, declared.channels, polarizations=declared.pols_in(inputs))
-    by_suffix = path.suffix[1:].lower() if path.suffix[1:].lower() in SAMPLE_TYPES else "ci8"
+    by_suffix = _TYPES_BY_SUFFIX.get(path.suffix[1:].lower(), "ci8")
     order, sample_type = declared.order or DEFAULT_ORDER, declared.sample_type or by_suffix
     layout = Layout(order, sample_type, 1 if declared.samples_per_item is None else declared.samples_per_item)
     if layout.axes[0] == "time":
