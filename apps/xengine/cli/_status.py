@@ -85,6 +85,9 @@ def supervise(
                 on_tick()
             if control:
                 control.serve(pipeline.answer)
+            if not any(block.failure for block in blocks):
+                for handler in logging.getLogger("xengine").handlers:
+                    handler.flush()  # what was held back in case of a refusal
             show()
 
         run_flowgraph(flowgraph, on_tick=tick)

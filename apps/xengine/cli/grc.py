@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+GNURADIO_LOG_LEVEL = None  # as the user has configured it
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("flowgraphs", nargs="*", type=Path, metavar="FLOWGRAPH", help=".grc files to open")

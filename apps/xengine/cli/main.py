@@ -2,16 +2,18 @@
 
 Every module here whose name has no leading underscore is a subcommand: its docstring's first line is
 its help, and it has ``add_arguments(parser)`` and ``run(args)``, which may return an exit status.
-Subcommands import GNU Radio and other heavy libraries inside ``run``.
+Subcommands import GNU Radio and other heavy libraries inside ``run``. One that runs other people's blocks
+sets ``GNURADIO_LOG_LEVEL``, to let more of GNU Radio's own log through than its errors.
 """
 
 import argparse
 import importlib
 import logging
+import logging.handlers
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any, NoReturn
 
 import xengine.cli
@@ -34,6 +36,8 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         "replaces any of its name, but no other file is replaced without --overwrite.",
     )
     if {"--version", "--help", "-h"}.intersection(words):
+        from importlib.metadata import version
+
         parser.add_argument("--version", action="version", version=f"gr-xengine {version('gr-xengine')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     modules = pkgutil.iter_modules(xengine.cli.__path__)
@@ -44,7 +48,8 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=about.splitlines()[0], description=about)
         module.add_arguments(command)
         command.add_argument("--debug", action="store_true", help="log more, and show a failure's traceback")
-        command.set_defaults(run=module.run)
+        level = getattr(module, "GNURADIO_LOG_LEVEL", "error")
+        command.set_defaults(run=module.run, gnuradio_log_level=level)
     return parser
 
 
@@ -54,19 +59,40 @@ class _Formatter(logging.Formatter):
         return f"xengine: {level}{record.getMessage()}"
 
 
+class _Console(logging.handlers.MemoryHandler):
+    """Holds back which device was chosen until the work is under way, so that a refusal is one line."""
+
+    def __init__(self) -> None:
+        stream = logging.StreamHandler()
+        stream.setFormatter(_Formatter())
+        super().__init__(capacity=1, target=stream)
+        self.addFilter(lambda record: not hasattr(record, "raised_later"))
+
+    def shouldFlush(self, record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            del self.buffer[:-1]
+        return record.name != "xengine.kernels.device"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
-    args = _parser(words).parse_args(words)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    handler.addFilter(lambda record: not hasattr(record, "raised_later"))
+    try:
+        return _run(_parser(words).parse_args(words))
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run(args: argparse.Namespace) -> int:
+    # GNU Radio reads these once, as it loads. Left alone, it logs its housekeeping on standard output.
+    os.environ.setdefault("GR_CONF_LOG_LOG_FILE", "stderr")
+    if args.gnuradio_log_level and not args.debug:
+        os.environ.setdefault("GR_CONF_LOG_LOG_LEVEL", args.gnuradio_log_level)
+    handler = _Console()
     logger = logging.getLogger("xengine")
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG if args.debug else logging.INFO)
     try:
         return int(args.run(args) or 0)
-    except KeyboardInterrupt:
-        return 130
     except Exception as error:
         if args.debug:
             raise
@@ -74,6 +100,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     finally:
         logger.removeHandler(handler)
+        handler.close()
 
 
 def one_line(error: Exception) -> str:

@@ -18,6 +18,8 @@ from xengine.cli import _flowgraph, _status
 
 logger = logging.getLogger(__name__)
 
+GNURADIO_LOG_LEVEL = "warn"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("flowgraph", type=Path, metavar="FLOWGRAPH", help="a .grc, or its generated .py")

@@ -52,10 +52,13 @@ class VisibilityWriter(DumpSink):
         self._writer.write(dump)
         return True
 
+    def take_end(self) -> bool:
+        if not self.dumps_in:
+            logger.warning("no dumps came, so %s was not written", self.path)
+        return True
+
     def close(self) -> None:
         self._writer.close()
-        if not self.dumps_in and not self.failure:
-            logger.warning("no dumps came, so %s was not written", self.path)
 
     def counters(self) -> dict[str, Any]:
         return {"dumps_written": self.dumps_in}
