@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+from pathlib import Path
 
 import numpy as np
 import pmt
@@ -162,3 +163,18 @@ def test_samples_keep_their_times_when_the_epoch_moves(tmp_path):
     writer.write(voltages, 10, ARRAY.clock(CLOCK.epoch_ns + 300_000), 0.0, no_gaps())
     writer.close()
     assert [span.first_sample for span in replay(tmp_path / "a", 10).spans] == [0, 110]
+
+
+def test_version_1_still_opens():
+    source = CaptureSource(Path(__file__).parent / "golden/version1.sigmf-meta")
+    reader = source.reader
+    first, second = gather(
+        source, Correlator(reader.array, integration_samples=10, layout=reader.layout, device="cpu")
+    )
+    assert first.telescope == Telescope(("a", "b"), ("x",), "Pair", Site(10, 20, 30), ((0, 0, 0), (10, 0, 0)))
+    assert (first.first_sample, first.clock.epoch_ns) == (100, 1_700_000_000_123_456_789)
+    assert [dump.band.first_channel_hz for dump in (first, second)] == [1e8, 1e8 + 500]
+    assert first.counts.tolist() == [[2, 2, 2], [1, 1, 2]]
+    # The stored bytes count up from -16.
+    assert first.vis[1, 1] == (-10 - 9j) * (-12 + 11j)
+    assert second.vis[0, 0] == (0**2 + 1**2 + 8**2 + 9**2) / 2

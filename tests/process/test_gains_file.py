@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,3 +109,13 @@ def test_other_files_are_refused(tmp_path):
         GainsWriter(tmp_path / "g.calh5")
     with pytest.raises(ValueError, match="must end in"):
         GainsWriter(tmp_path / "g.txt")
+
+
+def test_version_1_still_opens():
+    file = GainsFile(Path(__file__).parent / "golden/version1.calh5")
+    for second, scale in (0.5, 1), (1.5, 2):
+        gains = file.nearest(1_700_000_000_123_456_789 + int(second * 1e9))
+        assert gains.flagged.tolist() == [[False, False], [False, True]]
+        assert gains.values[~gains.flagged].tolist() == [scale, 2j * scale, (3 - 4j) * scale]
+    assert gains.telescope.antennas == ("a", "b")
+    assert gains.band.frequencies_hz().tolist() == [1e8, 1e8 + 1000]
