@@ -15,7 +15,7 @@ from gpu_timing import exact_means, noise, upload_rate
 from xengine.kernels.device import gpu_name
 
 SAMPLES, CHANNELS, INPUTS = 16384, 512, 128  # 2 GiB
-LAPS_IN_A_DUMP, DUMPS = 8, 4
+LAPS_IN_A_DUMP, DUMPS = 24, 4
 SAMPLE_BYTES = 2 * CHANNELS * INPUTS
 
 

@@ -7,6 +7,7 @@ import argparse
 import ctypes
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -31,7 +32,8 @@ import json, sys, time, zlib
 from xengine.net import Subscriber
 with Subscriber(sys.argv[1]) as subscriber:
     print(flush=True)
-    print(json.dumps([(time.monotonic(), zlib.crc32(dump.vis[::int(sys.argv[2])].copy())) for dump in subscriber]))
+    stride = int(sys.argv[2])
+    print(json.dumps([(time.monotonic(), zlib.crc32(dump.vis[::stride].copy())) for dump in subscriber]))
 """
 
 
@@ -72,12 +74,12 @@ class FreeSource(Block):
         return items
 
 
-def run(array, length, dumps, ports="single", burst=None, endpoint="tcp://127.0.0.1:*"):
+def run(array, length, dumps, ports="single", burst=None):
     """The source's progress, and when each dump was received. Checks eight channels of every dump."""
     n_ports, stride = array.telescope.n_antennas if ports == "antenna" else 1, array.band.channels // 8
     source = FreeSource(array, n_ports, length * dumps, burst)
     correlator = Correlator(array, integration_samples=length, ports=ports, device="gpu")
-    sink, flowgraph = ZmqSink(endpoint, policy="replay"), gr.top_block()
+    sink, flowgraph = ZmqSink("tcp://127.0.0.1:*", policy="replay"), gr.top_block()
     for port in range(n_ports):
         flowgraph.connect((source, port), (correlator, port))
     flowgraph.connect(correlator, sink)
@@ -108,9 +110,9 @@ def intake_rate(inputs, channels, ports, ceiling, seconds):
     return length * sample_bytes / statistics.median(np.diff(boundaries))
 
 
-def latency(endpoint):
-    length = 2048
-    progress, received = run(Array.from_shape(128, 512), length, 7, burst=length, endpoint=endpoint)
+def latency():
+    length = 1024
+    progress, received = run(Array.from_shape(128, 512), length, 11, burst=length)
     return statistics.median(received - progress[progress[:, 1] % length == 0, 0])
 
 
@@ -130,10 +132,10 @@ def main():
         print(
             f"{inputs} x {channels}, ports={ports}: {rate / 1e9:.1f} GB/s, {rate / ceiling:.0%}", flush=True
         )
-    for endpoint in "tcp://127.0.0.1:*", "ipc:///tmp/xengine-benchmark":
-        print(
-            f"128 x 512, last sample to dump received over {endpoint[:3]}: {latency(endpoint) * 1e3:.1f} ms"
-        )
+    # The subscriber inherits these. They stop glibc from mapping fresh memory for every large message.
+    for allocator in {}, {"MALLOC_MMAP_MAX_": "0", "MALLOC_TOP_PAD_": str(2**27)}:
+        os.environ.update(allocator)
+        print(f"128 x 512, last sample to dump received over TCP: {latency() * 1e3:.1f} ms", *allocator)
 
 
 if __name__ == "__main__":

@@ -89,22 +89,18 @@ def main():
     args = parser.parse_args()
     kernels = usable_kernels()[:-2] or usable_kernels()[:1]
     ceilings = {"read": read_rate(), "int8": int8_rate()}
-    print(
-        f"{gpu_name()}: reads {ceilings['read'] / 1e9:.0f} GB/s, cuBLAS int8 {ceilings['int8'] / 1e12:.0f} TOPS"
-    )
+    read, int8 = ceilings["read"] / 1e9, ceilings["int8"] / 1e12
+    print(f"{gpu_name()}: reads {read:.0f} GB/s, cuBLAS int8 {int8:.0f} TOPS")
     results = []
     for shape in [*SHAPES, FEW_CHANNELS]:
         results.append(measure(shape, kernels, ceilings))
         tops = results[-1]["tops"]
-        figures = ", ".join(f"{name} {rate:.0f}" for name, rate in tops.items())
-        print(
-            f"{results[-1]['shape']:>10}: {tops[kernels[0]] / tops['limit']:4.0%} of the limit; TOPS: {figures}"
-        )
+        figures = ", ".join(f"{name} {rate:.4g}" for name, rate in tops.items())
+        print(f"{results[-1]['shape']:>10}: {tops[kernels[0]] / tops['limit']:4.0%} of the limit; {figures}")
     for kernel in kernels:
         ratios = [result["tops"][kernel] / result["tops"]["cuBLAS int8"] for result in results[:-1]]
-        print(
-            f"{kernel} / cuBLAS int8: geometric mean {statistics.geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"{kernel} / cuBLAS int8: geometric mean {mean:.2f}, least {min(ratios):.2f}")
     if args.json:
         args.json.write_text(json.dumps({"card": gpu_name(), "ceilings": ceilings, "results": results}))
 

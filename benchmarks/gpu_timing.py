@@ -18,7 +18,7 @@ extern "C" __global__ void read(const uint4* data, long long count, unsigned* re
 
 
 def seconds(launch, repeats=15):
-    """The median of launches queued back to back. The pause first gives every contender the same cool card."""
+    """The median of launches queued back to back. A pause first gives every contender the same cool card."""
     launch()
     cp.cuda.Device().synchronize()
     time.sleep(0.1)

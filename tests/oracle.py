@@ -18,7 +18,7 @@ def sums(voltages):
 
 
 def correlate(voltages, valid=None):
-    """The published mean, complex64 [channel, baseline], and its counts. `valid` is [time, channel, input]."""
+    """The mean, complex64 [channel, baseline], and its counts. `valid` is [time, channel, input]."""
     valid = np.broadcast_to(True if valid is None else valid, voltages.shape[:3])
     counts = sums(np.stack([valid, np.zeros_like(valid)], axis=-1))[..., 0]
     mean = sums(voltages * valid[..., None]) / np.maximum(counts, 1)[..., None]

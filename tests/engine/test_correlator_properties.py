@@ -44,7 +44,7 @@ def random_gaps(rng, valid, first):
         if rng.random() < 0.5:
             box[1] = 0, valid.shape[1]
         valid[tuple(slice(*span) for span in box)] = False
-        boxes.append(box + [[first], [0], [0]])
+        boxes.append(box + np.array([[first], [0], [0]]))
     return boxes
 
 

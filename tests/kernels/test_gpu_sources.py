@@ -6,7 +6,7 @@ from importlib.resources import files
 import pytest
 
 from nvrtc import ARCHITECTURES, compile_with_nvrtc
-from xengine.kernels.gpu import corner_turn, gather
+from xengine.kernels.gpu import corner_turn, gather, send
 from xengine.kernels.gpu.tiled_herk import KERNELS
 
 
@@ -18,6 +18,7 @@ def programs_for(capability):
         herks[-1].variant(None),
         *corner_turn.PROGRAMS,
         *gather.PROGRAMS.values(),
+        send.PROGRAM,
     }
 
 

@@ -143,7 +143,7 @@ def scratch_of(device, call):
 )
 def test_scratch_is_within_the_stated_bound(device, dtype, storage):
     xp = array_module(device)
-    (n, k), bound = ((16, 2**19), 48 * MIB) if device == "cpu" else ((256, 2**21), 300 * MIB)
+    (n, k), bound = ((16, 2**19), 48 * MIB) if device == "cpu" else ((256, 2**21), 560 * MIB)
     a = xp.zeros((n, k, 2) if dtype in ("ci8", "ci16", "cf16") else (n, k), storage)
     c = xp.empty((n, n), "f" if dtype == "int8" else "F")
     assert scratch_of(device, lambda: herk(a, c, dtype=dtype)) < bound

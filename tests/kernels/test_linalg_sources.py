@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from nvrtc import ARCHITECTURES, compile_with_nvrtc
-from xengine.kernels.gpu import corner_turn, gather
+from xengine.kernels.gpu import corner_turn, gather, send
 from xengine.kernels.gpu.tiled_herk import KERNELS
 from xengine.kernels.linalg import sources, tiled
 
@@ -54,7 +54,7 @@ def test_plain_sources_compile_for_amd(tmp_path):
     plain = KERNELS["plain"]
     programs = [sources.multiply(plain, False), sources.multiply(plain, True), *HELPERS]
     programs += [*map(plain.variant, (None, 1000, 1024)), *corner_turn.PROGRAMS, *gather.PROGRAMS.values()]
-    for program in programs:
+    for program in [*programs, send.PROGRAM]:
         source, code = tmp_path / "kernel.hip", tmp_path / "kernel.co"
         source.write_text("#include <hip/hip_runtime.h>\n" + program.source())
         command = hipcc, "--genco", "--offload-arch=gfx90a", *program.all_options(), source, "-o", code

@@ -9,6 +9,7 @@ from xengine.engine.ring import Chunk
 from xengine.kernels import cpu
 from xengine.kernels.device import array_module
 from xengine.kernels.gpu import corner_turn
+from xengine.kernels.gpu.send import send
 from xengine.kernels.gpu.tiled_herk import TiledHerk
 from xengine.kernels.gpu.tiles import tile_bytes
 from xengine.kernels.wide import accumulate_wide
@@ -55,7 +56,7 @@ class Accumulator:
         return self._herk is None
 
     def compile(self, dump_samples: int | None) -> None:
-        """Compile what any chunk may need, and the direct path for dumps of one chunk if given their length."""
+        """Compile what any chunk may need, and the direct path for one-chunk dumps of this length."""
         if self._herk:
             for program in corner_turn.PROGRAMS:
                 program.kernel("corner_turn")
@@ -86,12 +87,12 @@ class Accumulator:
         """From now on, multiply voltages by ``exp(2πi turns[channel, input])``."""
         if mid_dump:
             self._rotate()
-        self._phases = None if turns is None else self._xp.exp(2j * np.pi * self._xp.asarray(turns))
+        self._phases = None if turns is None else self._xp.exp(2j * np.pi * send(self._xp, turns))
 
     def finish(self, counts: NDArray[np.int64]) -> list[Any]:
         """``vis``, ``clipped`` and ``fourth_moment``, leaving the sums empty."""
         xp = self._xp
-        divisors = xp.asarray(np.maximum(counts, 1).astype(np.float64))
+        divisors = send(xp, np.maximum(counts, 1).astype(np.float64))
         vis, self._means = self._means, None
         if vis is None:
             sums = self._sums
@@ -102,7 +103,7 @@ class Accumulator:
             xp.divide(sums, divisors[..., None], out=vis[..., None].view(np.float32))
             self._sums.fill(0)
         if counts.shape[1] > 1:
-            divisors = xp.asarray(np.maximum(counts[:, auto_baselines(self._inputs)], 1).astype(np.float64))
+            divisors = send(xp, np.maximum(counts[:, auto_baselines(self._inputs)], 1).astype(np.float64))
         results = [vis, self._clipped.copy(), (self._fourth / divisors).astype(np.float32)]
         self._clipped.fill(0)
         self._fourth.fill(0)

@@ -14,6 +14,7 @@ from xengine.engine.ring import Chunk
 from xengine.engine.steering import Steering
 from xengine.kernels import gemm
 from xengine.kernels.beam_power import add_power
+from xengine.kernels.gpu.send import send
 from xengine.model import Band, Clock
 from xengine.model.layout import SampleType
 
@@ -146,10 +147,10 @@ class Beamformer:
 
     def _set_phases(self, delays_s: NDArray[np.float64]) -> None:
         xp = self._queues.xp
-        turns = xp.asarray(self._band.frequencies_hz())[:, None, None] * xp.asarray(delays_s, order="C")
+        turns = send(xp, self._band.frequencies_hz())[:, None, None] * send(xp, delays_s)
         turns -= xp.rint(turns)
         self._phases = xp.exp(turns.astype(np.float32) * np.complex64(2j * np.pi))
-        self._factors, self._weights = xp.asarray(self._factors), None
+        self._factors, self._weights = send(xp, self._factors), None
 
     def _weigh(self, restoring: Any) -> None:
         """Each channel's largest weight is 1, which suits half precision; ``_scales`` is the rest."""

@@ -12,6 +12,7 @@ from xengine.engine.sizing import Sizes
 from xengine.kernels.channeliser import FilterBank
 from xengine.kernels.gather import erase
 from xengine.kernels.gpu.channeliser import GpuFilterBank
+from xengine.kernels.gpu.send import send
 from xengine.model import Band, Clock, baseline_inputs
 from xengine.model.layout import SAMPLE_TYPES, SampleType
 from xengine.model.stream import no_gaps
@@ -82,11 +83,11 @@ class ChannelisingIntegrator(Integrator):
 
     def _set_delays(self, delays_s: Any) -> None:
         xp, known = self.queues.xp, delays_s is not None
-        frequencies_hz = xp.asarray(self.band.frequencies_hz() if known else np.zeros(self.band.channels))
-        delays_s = xp.asarray(delays_s if known else np.zeros(len(self._shifts)))
+        frequencies_hz = send(xp, self.band.frequencies_hz() if known else np.zeros(self.band.channels))
+        delays_s = send(xp, delays_s if known else np.zeros(len(self._shifts)))
         turns = frequencies_hz[:, None] * delays_s
         # The shift has already taken its share of the slope across the band.
-        self._phases = _phases(xp, turns - self._shift_turns[:, None] * xp.asarray(self._shifts))
+        self._phases = _phases(xp, turns - self._shift_turns[:, None] * send(xp, self._shifts))
         self._undelayed = _phases(xp, -turns) if self.beams else None
 
     def _read(self, start: int, samples: int, one_item: bool) -> Chunk:

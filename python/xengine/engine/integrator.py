@@ -85,7 +85,7 @@ class Integrator:
 
     @property
     def backlog(self) -> bool:
-        """Whether work is held back until dumps are collected. Writing now would lift the bound on memory."""
+        """Whether work waits for dumps to be collected. Writing now would lift the bound on memory."""
         return self._chunk_stop() <= self._first_beyond(self._ring.stop - self._reach)
 
     @property
@@ -95,7 +95,7 @@ class Integrator:
     def write(
         self, ports: Sequence[NDArray[np.uint8] | None], first_sample: int, samples: int, gaps: Gaps
     ) -> None:
-        """Start the upload of at most ``sizes.write`` samples. The bytes are in use until `Queues.uploaded`."""
+        """Start the upload of at most ``sizes.write`` samples. The bytes are in use until it ends."""
         self._advance(bounded=False)
         if first_sample != self._ring.stop or (first_sample - self._ring.start) % self.form.unit_samples:
             self._jump(first_sample)
@@ -301,9 +301,8 @@ class Integrator:
 
     def _allocate(self) -> tuple[VoltageRing, SampleType]:
         """The ring, and the type that chunks have."""
-        return VoltageRing(
-            self.form, self.sizes.capacity, self.sizes.chunk, self.queues
-        ), self.form.layout.sample
+        ring = VoltageRing(self.form, self.sizes.capacity, self.sizes.chunk, self.queues)
+        return ring, self.form.layout.sample
 
     def _set_delays(self, delays_s: NDArray[np.float64] | None) -> None:
         """Remove the phases of delays from now on. ``_shifts`` has their whole samples."""

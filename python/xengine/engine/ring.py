@@ -22,7 +22,7 @@ PORT_AXES = {"single": (), "antenna": ("antenna",), "input": ("antenna", "pol")}
 
 @dataclass(frozen=True)
 class PortFormat:
-    """How a layout is spread over ports. The ring takes whole units from each: samples if it can, else items."""
+    """How a layout is spread over ports. The ring takes whole units: samples if it can, else items."""
 
     array: Array
     layout: Layout

@@ -17,7 +17,7 @@ _PENDING_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Sizes:
-    """In samples: a launch, a write, the largest delay, and the ring. ``pending`` dumps may await download."""
+    """In samples: a launch, a write, the largest delay, the ring. ``pending`` dumps may await download."""
 
     chunk: int
     write: int
@@ -64,7 +64,8 @@ def _require(form: PortFormat, needed: int, free: int, kind: str) -> None:
     if needed > free:
         raise MemoryError(
             f"{form.array.telescope.n_inputs} inputs x {form.array.band.channels} channels need "
-            f"{needed / 2**30:,.1f} GiB of {kind}, and {free / 2**30:,.1f} GiB is free: take fewer channels at a time"
+            f"{needed / 2**30:,.1f} GiB of {kind}, and {free / 2**30:,.1f} GiB is free: "
+            "take fewer channels at a time"
         )
 
 

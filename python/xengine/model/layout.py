@@ -58,7 +58,7 @@ class Layout:
     def __post_init__(self) -> None:
         if sorted(self.axes) != sorted(AXES):
             raise ValueError(
-                f"the axis order {self.order!r} must name time, channel, and input (or antenna and pol), once each"
+                f"the axis order {self.order!r} must name time, channel, and input (or antenna and pol)"
             )
         if self.sample_type not in SAMPLE_TYPES:
             raise ValueError(f"the sample type {self.sample_type!r} is not one of {', '.join(SAMPLE_TYPES)}")

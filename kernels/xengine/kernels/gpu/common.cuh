@@ -60,32 +60,42 @@ struct Output {
 #endif
     }
 
-    __device__ void put(int i, int j, int real, int imaginary) const {
-        char* value = channel + (i64)i * (i + 1) / 2 * VALUE_BYTES + j * VALUE_BYTES;
+    __device__ char* row(int i) const { return channel + (i64)i * (i + 1) / 2 * VALUE_BYTES; }
+
+    __device__ void put(int i, int j, int real, int imaginary, bool wanted = true) const {
+        char* value = row(i) + j * VALUE_BYTES;
+        wanted = wanted && i < inputs && j <= i;
 #ifdef MEAN
         float2 means = make_float2(mean(real), mean(imaginary));
 #ifdef __CUDA_ARCH__
         asm volatile("" : "+f"(means.x), "+f"(means.y));  // keeps the arithmetic out of a branch
-#endif
-        if (i < inputs && j <= i) *(float2*)value = means;
+        if (wanted) __stcs((float2*)value, means);        // streamed, to leave L2 to the voltages
 #else
-        if (i < inputs && j <= i) {
+        if (wanted) *(float2*)value = means;
+#endif
+#else
+        if (wanted) {
             atomicAdd((u64*)value, (u64)(i64)real);
             atomicAdd((u64*)value + 1, (u64)(i64)imaginary);
         }
 #endif
     }
 
-    // A warp's tensor-core fragments for CELLS runs of 8 x 8 baselines side by side.
+    // A warp's tensor-core fragments for CELLS runs of 8 x 8 baselines side by side. Rows of the triangle
+    // start anywhere, so threads whose values spill into the next sector of memory store a turn late.
     template <int CELLS>
     __device__ void put_cells(int first_i, int first_j, const int* products) const {
         int lane = threadIdx.x % 32;
-        int i = first_i + lane / 8 + (lane & 4);
+        int i = first_i + lane / 8 + (lane & 4), real = 0, imaginary = 0;
+        bool late = (u64)row(i) / VALUE_BYTES % 4 + lane % 4 >= 4;
+        int j = first_j + lane % 4 - 4 * late;
 #pragma unroll
         for (int pair = 0; pair < 2 * CELLS; pair++) {
             const int* p = products + pair / 2 * 8 + pair % 2;  // II, QI, IQ and QQ are 2 apart
-            put(i, first_j + 4 * pair + lane % 4, p[0] + p[6], p[2] - p[4]);
+            put(i, j + 4 * pair, late ? real : p[0] + p[6], late ? imaginary : p[2] - p[4], pair || !late);
+            real = p[0] + p[6], imaginary = p[2] - p[4];
         }
+        put(i, j + 8 * CELLS, real, imaginary, CELLS && late);
     }
 };
 

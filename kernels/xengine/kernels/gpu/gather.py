@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from xengine.kernels.device import array_module
 from xengine.kernels.gpu.launch import Program, ceil_div, struct
+from xengine.kernels.gpu.send import send
 
 THREADS = 256
 THREAD_SAMPLES = 16
@@ -29,7 +30,7 @@ def gather(
         first, samples, items, item_samples, channels, inputs, pols, *ring.strides, zero_byte, real_shift
     )
     grid = ceil_div(channels * inputs * ceil_div(samples, THREAD_SAMPLES), THREADS)
-    arguments = ring, array_module("gpu").asarray(shifts), plain, shape
+    arguments = ring, send(array_module("gpu"), shifts), plain, shape
     PROGRAMS[ring.itemsize].kernel("gather")((grid,), (THREADS,), arguments)
 
 
@@ -37,5 +38,5 @@ def erase(plain: Any, boxes: NDArray[np.int64]) -> None:
     _, channels, inputs = plain.shape
     largest = int(np.diff(boxes).prod(axis=1).max())
     grid = len(boxes), min(ceil_div(largest, 8 * THREADS), max(4096 // len(boxes), 8))
-    arguments = plain, array_module("gpu").asarray(boxes, order="C"), np.int64(channels), np.int64(inputs)
+    arguments = plain, send(array_module("gpu"), boxes), np.int64(channels), np.int64(inputs)
     PROGRAMS[plain.itemsize].kernel("erase")(grid, (THREADS,), arguments)

@@ -161,7 +161,8 @@ __device__ inline void produce_all(const char* tiles, const Task* tasks, u32* co
 }
 
 extern "C" __global__ void __launch_bounds__(384, 1)
-herk(const char* tiles, const Task* tasks, void* values, Problem problem, int stage_strips, u32* counter) {
+herk(const char* tiles, const Task* tasks, void* values, Problem problem, int stage_strips, u32* counter,
+     u32 stagger_clocks) {
     extern __shared__ char buffer[];  // BUFFER_STRIPS strips, and room to align them
     __shared__ u64 control_words[sizeof(Control) / sizeof(u64)];
     Control& control = *(Control*)control_words;
@@ -177,7 +178,10 @@ herk(const char* tiles, const Task* tasks, void* values, Problem problem, int st
     int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
     if (group == 2) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-        if (threadIdx.x == 256) produce_all(tiles, tasks, counter, control, stage, problem);
+        if (threadIdx.x != 256) return;
+        // Equal tasks would all stop to store at once and leave memory idle, so channels start in turn.
+        for (u32 start = clock(); (u32)clock() - start < blockIdx.x / (u32)problem.tasks * stagger_clocks;) {}
+        produce_all(tiles, tasks, counter, control, stage, problem);
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
         consume_all(group, control, stage, values, problem);

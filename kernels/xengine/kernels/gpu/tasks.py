@@ -20,7 +20,7 @@ class Job(NamedTuple):
 
 
 class Task(NamedTuple):
-    """The strips to load. With no columns it is the triangle of its rows, and ``first_column`` is ``first_row``.
+    """The strips to load. With no columns it is its rows' triangle, and ``first_column`` is ``first_row``.
 
     ``jobs`` is for Hopper: two for each of the two warpgroups, the wider first.
     """
@@ -52,7 +52,7 @@ def square_tasks(strips: int, side: int) -> list[Task]:
 def hopper_tasks(strips: int) -> list[Task]:
     """Triangles of up to 4 rows, and beside them rectangles of 4 x 3, or 2 x 4 where threes do not fit."""
     if strips == 8:
-        return _EVEN_EIGHT
+        return EVEN_EIGHT
     spare = strips % 4
     tasks = [_triangle(0, spare)] if spare else []
     for row in range(spare, strips, 4):
@@ -80,7 +80,7 @@ def _triangle(first_row: int, rows: int) -> Task:
 # Eight strips need all of the memory's speed, so each must be fetched once. Here the triangles give
 # their corners to the rectangles, and four equal tasks stay in step and find each other's strips in L2.
 _CORNERLESS = Job(3, 0, 4), Job(), Job(2, 0, 3), Job(1, 0, 2)
-_EVEN_EIGHT = [
+EVEN_EIGHT = [
     Task(0, 4, 0, 0, _CORNERLESS),
     Task(4, 2, 0, 4, (Job(0, 2, 4), Job(0, 0, 1), Job(1, 2, 4), Job())),
     Task(6, 2, 0, 4, (Job(0, 2, 4), Job(2, 2, 1), Job(1, 2, 4), Job())),

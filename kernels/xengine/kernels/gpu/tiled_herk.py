@@ -9,13 +9,15 @@ import numpy as np
 
 from xengine.kernels.device import array_module
 from xengine.kernels.gpu.launch import Program, ceil_div, struct
-from xengine.kernels.gpu.tasks import Task, hopper_tasks, square_tasks, task_table
+from xengine.kernels.gpu.tasks import EVEN_EIGHT, Task, hopper_tasks, square_tasks, task_table
 from xengine.kernels.gpu.tiles import STRIP_BYTES, STRIP_ROWS, tile_blocks, tile_rows
 
 # 511 blocks of -128-128j sum to just under 2**31.
 MAX_SPLIT_BLOCKS = 511
 # Shorter splits would spend more time adding up their results than they gain.
 MIN_SPLIT_BLOCKS = 32
+# For each time block of a task. It spreads the starts of equal tasks over half of one's length.
+STAGGER_CLOCKS = 16
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class TiledHerk:
         tasks = self._kernel.tasks(ceil_div(tile_rows(n_inputs), STRIP_ROWS))
         self._tasks = cupy.asarray(task_table(tasks))
         self._stage_strips = np.int32(max(task.rows + task.columns for task in tasks))
+        self._in_step = tasks is EVEN_EIGHT
         self._counter = cupy.zeros(1, np.uint32)
         self._processors = cupy.cuda.Device().attributes["MultiProcessorCount"]
 
@@ -116,6 +119,7 @@ class TiledHerk:
         )
         grid, arguments = self._channels * splits * tasks, [tiles, self._tasks, values, problem]
         if kernel.persistent:
+            stagger = STAGGER_CLOCKS * split_blocks if self._in_step and grid > 4 * self._processors else 0
+            arguments += [self._stage_strips, self._counter, np.uint32(stagger)]
             grid = min(grid, self._processors)
-            arguments += [self._stage_strips, self._counter]
         self.compile(mean_of)((grid,), (kernel.threads,), tuple(arguments), shared_mem=kernel.shared_bytes)

@@ -10,7 +10,7 @@ from xengine.kernels.linalg import blas, cublas, sources, tiled
 from xengine.kernels.linalg.product import Keep, Operand, Product
 
 # A little over a power of two, so that such sizes divide into full pieces.
-SCRATCH_BYTES = 264 * 2**20
+SCRATCH_BYTES = 520 * 2**20
 TILE = 32
 _SCALES = np.dtype([("scales", np.float64, (4,))])
 

@@ -114,7 +114,7 @@ def _multiply_piece(piece: Product, depth: int, transfer: Transfer) -> None:
         grid, arguments = tasks * splits, [tiles, table.tasks, out, problem]
         if kernel.persistent:
             grid = min(grid, processors)
-            arguments += [table.stage_strips, table.counter]
+            arguments += [table.stage_strips, table.counter, np.uint32(0)]
         launch((grid,), (kernel.threads,), tuple(arguments), shared_mem=kernel.shared_bytes)
     if in_place:
         reflect(piece, Operand(out), transfer)

@@ -10,6 +10,7 @@ from xengine.kernels.channeliser import FULL_SCALE, LEVEL_SPECTRA, Design
 from xengine.kernels.device import array_module
 from xengine.kernels.gpu.gather import erase
 from xengine.kernels.gpu.launch import Program, ceil_div, struct
+from xengine.kernels.gpu.send import send
 
 THREADS = 256
 THREAD_SPECTRA = 16
@@ -68,7 +69,7 @@ class GpuFilterBank:
         threads = self._channels * self._inputs * (length + -length % 16)
         grid = ceil_div(threads, THREADS), ceil_div(count, THREAD_SPECTRA)
         self._filter(
-            grid, (THREADS,), (ring, array_module("gpu").asarray(shifts), self._weights, self._sums, shape)
+            grid, (THREADS,), (ring, send(array_module("gpu"), shifts), self._weights, self._sums, shape)
         )
         for start in range(0, count, self._piece):
             piece = slice(start, start + self._piece)
