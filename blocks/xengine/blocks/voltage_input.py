@@ -24,7 +24,9 @@ def buffer_items(form: PortFormat, device: str) -> int:
     """The items that each port's buffer gets. A call costs the same whatever it moves, so they are many."""
     if form.item_bytes > _MAX_ITEM_BYTES:
         raise ValueError(f"an item of {form.item_bytes:,} bytes is more than the {_MAX_ITEM_BYTES:,} allowed")
-    total = min(max(form.ports * 2**24, 2**28), 2**30) if device == "gpu" else 2**25
+    # Many ports make a call dear, and a wide stream needs long reads to keep its source's threads busy.
+    sample_bytes = form.ports * form.item_bytes // form.layout.samples_per_item
+    total = min(max(form.ports * 2**24, sample_bytes * 2**13, 2**28), 2**30) if device == "gpu" else 2**25
     items = min(max(total // form.ports // form.item_bytes, _STEPS_PER_BUFFER), _MAX_BUFFER_ITEMS)
     whole_pages = 4096 // math.gcd(form.item_bytes, 4096)
     return items + -items % whole_pages

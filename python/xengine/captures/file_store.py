@@ -19,6 +19,7 @@ from xengine.model import Array, Layout
 from xengine.model.layout import AXES
 
 _JOB_BYTES = 2**22
+_MOST_JOBS = 64  # each takes the GIL several times
 # Below this, a system call for each stretch costs more than reading a slab and copying from the cache.
 _MIN_DIRECT_BYTES = 2**15
 _SLAB_BYTES = 2**19
@@ -50,7 +51,8 @@ class FileStore:
         read = _read_rows if is_direct else _read_slabs
         # Rows are read and the gaps between them are not; slabs are read whole.
         costs = _packed_strides(target) if is_direct else strides
-        for part_offset, part in _split(offset, strides, target, costs, _JOB_BYTES):
+        job_bytes = max(_JOB_BYTES, target.nbytes // _MOST_JOBS)
+        for part_offset, part in _split(offset, strides, target, costs, job_bytes):
             yield partial(read, self.path, part_offset, strides, part)
 
 

@@ -14,7 +14,8 @@ from xengine.net.sockets import LOOPBACK
 
 logger = logging.getLogger(__name__)
 
-SOCKET_BUFFER_BYTES = 2**27
+# Enough to ride out a stall of 0.4 s at 10 Gb/s. The kernel takes the memory only as it fills.
+SOCKET_BUFFER_BYTES = 2**29
 _MAX_ADDRESSES = 256
 _DISCARD_SECONDS = 0.5
 # Linux's numbers, which the socket module lacks.
