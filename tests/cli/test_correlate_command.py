@@ -126,3 +126,20 @@ def test_a_port_in_use_is_named_and_leaves_no_file(capture):
         )
     assert_refused(result, "in use")
     assert list(capture.parent.iterdir()) == [capture]
+
+
+def test_keys_with_nothing_to_publish_are_refused(capture):
+    out = capture.with_suffix(".npz")
+    assert_refused(xengine("correlate", capture, *SHAPE, "--out", out, "--publish-keys", "k"), "--publish")
+    assert not out.exists()
+
+
+def test_a_bare_port_is_an_input_endpoint(capture):
+    out = capture.with_suffix(".npz")
+    words = command("correlate", capture, *SHAPE, "--publish", "tcp://127.0.0.1:*")
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as publisher:
+        port = next(line for line in publisher.stderr if "waiting for a subscriber" in line).split(":")[-1]
+        result = xengine("flag", port.strip(), "--out", out)
+        publisher.kill()
+    assert result.returncode == 0, result.stderr
+    assert out.exists()

@@ -88,6 +88,8 @@ def dump_sinks(args: argparse.Namespace, *, live: bool = False, flags_only: bool
     """
     from xengine import blocks
 
+    if args.publish_keys and not args.publish:
+        raise ValueError("--publish-keys needs --publish")
     source = getattr(args, "input", "")
     sinks = []
     if args.out:

@@ -159,7 +159,8 @@ class Pipeline:
 
 
 def status_line(totals: Mapping[str, Any]) -> str:
-    parts = [f"{totals[name]:,} dumps" for name in _DUMP_COUNTS if name in totals][:1]
+    counts = [totals[name] for name in _DUMP_COUNTS if name in totals]
+    parts = [f"{count:,} dump{'s' * (count != 1)}" for count in counts[:1]]
     if isinstance(factor := totals.get("real_time_factor"), Real):
         parts.append(f"{factor:.2f}x real time")
     if isinstance(fill := totals.get("ring_fill"), Real):

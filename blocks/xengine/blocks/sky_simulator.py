@@ -65,6 +65,6 @@ class SkySimulator(VoltageSource):
             lost_fraction=lost_fraction,
             dead_inputs=dead_inputs,
         )
-        super().__init__("sky simulator", simulator, real_time=real_time)
+        super().__init__("sky_simulator", simulator, real_time=real_time)
         self.array = simulator.array
         self.gains = simulator.gains

@@ -173,7 +173,8 @@ class Publisher:
         self._count_subscribers()
         while self._subscribers < self._wanted:
             if not self._said_waiting:
-                logger.info("waiting for %d subscriber(s) on %s", self._wanted, self.endpoint)
+                wanted = "a subscriber" if self._wanted == 1 else f"{self._wanted} subscribers"
+                logger.info("waiting for %s on %s", wanted, self.endpoint)
                 self._said_waiting = True
             if time.monotonic() >= deadline:
                 return False
