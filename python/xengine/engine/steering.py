@@ -53,7 +53,9 @@ class Steering:
             fields: dict[str, Any] = {"delays": self._delays(request)}
             if "mask_inputs" in request:
                 names = _sequence(request["mask_inputs"])
-                fields["mask_inputs"] = tuple(sorted({n for name in names for n in self._inputs(name)}))
+                fields["mask_inputs"] = tuple(
+                    sorted({n for name in names for n in self.array.telescope.inputs_of(name)})
+                )
             if "mask_channels" in request:
                 fields["mask_channels"] = tuple(map(self._channels, _sequence(request["mask_channels"])))
             if "beams" in request:
@@ -71,16 +73,10 @@ class Steering:
         if "delays_ns" in request:
             fixed = list(delays.fixed_s or [0.0] * self.array.telescope.n_inputs)
             for name, nanoseconds in request["delays_ns"].items():
-                for index in self._inputs(name):
+                for index in self.array.telescope.inputs_of(name):
                     fixed[index] = _finite(nanoseconds) * 1e-9
             delays = replace(delays, fixed_s=tuple(fixed))
         return delays
-
-    def _inputs(self, name: Any) -> list[int]:
-        telescope = self.array.telescope
-        # The keys of a JSON object are text even when they are input numbers.
-        is_number = isinstance(name, Integral) or (name.isdecimal() and name not in telescope.antennas)
-        return telescope.inputs_of(int(name) if is_number else name)
 
     def _channels(self, span: Any) -> tuple[int, int]:
         if len(span) != 2 or not all(isinstance(edge, Integral) for edge in span):

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from numbers import Integral
 
 from xengine.model.band import Band
 from xengine.model.clock import Clock
@@ -75,7 +76,9 @@ class Telescope:
 
     def inputs_of(self, name: str | int) -> list[int]:
         """The inputs meant by an input number, an antenna (``"S05"``) or one of its feeds (``"S05:y"``)."""
-        if isinstance(name, int):
+        # Flags and the keys of JSON objects give numbers as text.
+        if isinstance(name, Integral) or (str(name).isdecimal() and name not in self.antennas):
+            name = int(name)
             if not 0 <= name < self.n_inputs:
                 raise ValueError(f"there is no input {name}: they run from 0 to {self.n_inputs - 1}")
             return [name]

@@ -23,9 +23,8 @@ def checked_pair(pair: Any) -> Pair:
 
 
 def one_input(telescope: Telescope, name: int | str) -> int:
-    """The input that a number, a feed or an antenna of one feed stands for. A number may be text."""
-    is_number = isinstance(name, str) and name.isdecimal() and name not in telescope.antennas
-    first, *others = telescope.inputs_of(int(name) if is_number else name)
+    """The input that a number, a feed or an antenna of one feed stands for."""
+    first, *others = telescope.inputs_of(name)
     if others:
         raise ValueError(f"{name} has two feeds: choose one, as in {name}:{telescope.polarizations[0]}")
     return first

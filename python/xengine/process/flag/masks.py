@@ -38,8 +38,7 @@ class Masks:
         masked = np.zeros(telescope.n_inputs, bool)
         masked[list(telescope.bad_inputs)] = True
         for name in self.flag_inputs:
-            is_number = isinstance(name, str) and name.isdecimal() and name not in telescope.antennas
-            masked[telescope.inputs_of(int(name) if is_number else name)] = True
+            masked[telescope.inputs_of(name)] = True
         return masked
 
     def masked_channels(self, band: Band) -> NDArray[np.bool_]:
