@@ -19,7 +19,8 @@ from xengine.model import Band, Clock
 from xengine.model.layout import SampleType
 
 # The most that a chunk's beams may take on the device.
-_CHUNK_BYTES = {"cpu": 2**26, "gpu": 5 * 2**28}
+_CHUNK_BYTES = {"cpu": 2**26, "gpu": 5 * 2**29}
+_HOST_SECONDS = 0.01  # for a chunk with beams, on a slow host
 _PENDING_BYTES = 2**26
 _PENDING_RUNS = 2, 64
 
@@ -46,9 +47,11 @@ class _Pending(NamedTuple):
 
 
 def chunk_with_beams(steering: Steering, period: int, device: str, usual: int) -> int:
-    """Beams double the host's work on each of a GPU's chunks, so those grow as much, if they fit."""
+    """On a GPU, beams multiply the host's work on each chunk, so chunks grow: most for a fast stream."""
     fitting = max(_CHUNK_BYTES[device] // _sample_bytes(steering, period), 1)
-    return min(usual * (2 if device == "gpu" else 1), 1 << (fitting.bit_length() - 1))
+    is_fast = (steering.array.sample_rate_hz or 0) * _HOST_SECONDS > 2 * usual
+    growth = 1 if device == "cpu" else 4 if is_fast else 2
+    return min(usual * growth, 1 << (fitting.bit_length() - 1))
 
 
 def beamformer_bytes(steering: Steering, period: int, chunk: int) -> int:

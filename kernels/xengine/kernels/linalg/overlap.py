@@ -26,6 +26,8 @@ def overlap(a: Any, b: Any) -> bool:
 
 def overlaps_itself(array: Any) -> bool:
     """False if each axis steps over all the shorter ones, as in any slice or transpose."""
+    if array.flags.c_contiguous:
+        return False
     extent = array.itemsize
     for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if size > 1 and stride < extent:
@@ -36,6 +38,8 @@ def overlaps_itself(array: Any) -> bool:
 
 def _bounds(array: Any) -> tuple[int, int]:
     start = stop = address(array)
+    if array.flags.c_contiguous:
+        return start, start + array.nbytes
     for size, stride in zip(array.shape, array.strides, strict=True):
         if stride < 0:
             start += stride * (size - 1)

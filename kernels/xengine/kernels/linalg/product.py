@@ -93,10 +93,10 @@ def pieces(
             rows = _halve(rows)
         else:
             columns = _halve(columns)
-    together = ceil_div(batches, ceil_div(batches, max(int(budget // max(cost, 1)), 1)))
-    if (together, rows, columns) == (batches, m, n):
+    if (rows, columns) == (m, n) and cost * batches <= budget:
         yield product, depth
         return
+    together = ceil_div(batches, ceil_div(batches, max(int(budget // max(cost, 1)), 1)))
     for batch in spans(batches, together):
         for i in spans(m, rows):
             for j in spans(i.stop if product.lower else n, columns):
