@@ -48,7 +48,7 @@ def receive(endpoint: str, picture: str) -> None:
     dumps = flagged.dumps
     if len(dumps) != scene.DUMPS:
         raise RuntimeError(f"the demo stopped after {len(dumps)} of {scene.DUMPS} dumps")
-    if after.image is None:
+    if before.image is None or after.image is None or calibrator.solution is None:
         raise RuntimeError("every visibility was flagged")
 
     gains = calibrator.solution.gains
