@@ -178,3 +178,16 @@ def test_version_1_still_opens():
     # The stored bytes count up from -16.
     assert first.vis[1, 1] == (-10 - 9j) * (-12 + 11j)
     assert second.vis[0, 0] == (0**2 + 1**2 + 8**2 + 9**2) / 2
+
+
+@pytest.mark.parametrize("sample_type", ["ri8", "ri16", "rf32"])
+def test_real_samples_are_recorded_as_sigmf_names_them(tmp_path, sample_type):
+    layout, path = Layout(sample_type=sample_type), tmp_path / "real"
+    samples = np.random.default_rng(0).integers(-128, 128, (40, 12)).astype(layout.sample.part)
+    samples.tofile(tmp_path / "raw")
+    source = CaptureSource(tmp_path / "raw", array=ARRAY, sample_type=sample_type)
+    run_chain(source, Recorder(path, ARRAY, layout=layout))
+    theirs = sigmf.sigmffile.fromfile(str(path), autoscale=False).read_samples()
+    np.testing.assert_array_equal(theirs, samples)
+    reader = CaptureSource(path).reader
+    assert (reader.layout.sample_type, reader.total_samples) == (sample_type, 40)

@@ -24,7 +24,14 @@ from xengine.model.stream import Gaps, no_gaps
 
 logger = logging.getLogger(__name__)
 
-DATATYPES = {"ci8": "ci8", "ci16": "ci16_le", "cf32": "cf32_le"}
+DATATYPES = {
+    "ci8": "ci8",
+    "ci16": "ci16_le",
+    "cf32": "cf32_le",
+    "ri8": "ri8",
+    "ri16": "ri16_le",
+    "rf32": "rf32_le",
+}
 # SigMF has no type for 4+4 bit samples, so our extension stores them as bytes.
 PACKED_DATATYPE = "ru8"
 EXTENSION_VERSION = "1.0.0"
