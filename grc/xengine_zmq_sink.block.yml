@@ -26,7 +26,7 @@ parameters:
   default: 256 * 2**20
   hide: part
 - id: linger_seconds
-  label: 'Linger (s, None: by policy)'
+  label: 'Linger (s, None: 20)'
   category: Advanced
   dtype: raw
   default: None
@@ -66,7 +66,7 @@ documentation: |-
 
   Endpoint: tcp://127.0.0.1:5555 serves this machine, tcp://0.0.0.0:5555 every machine, and ipc:///tmp/dumps is a local socket.
   Policy: Replay holds the flowgraph until its subscribers have joined and have room, and loses nothing. Live never holds it, and drops, counts and logs what overflows the queue. Use Live behind any receiver that cannot wait.
-  Linger: how long subscribers may take to leave after the end; None is 20 s for Replay and 5 s for Live.
+  Linger: how long subscribers may take to leave after the end; None is 20 s.
   Keys folder: made by `xengine keys`, to encrypt and to admit only known clients.
 
 file_format: 1

@@ -21,8 +21,7 @@ class ZmqSink(DumpSink):
         ``"live"`` never holds it back: it drops, counts and logs what does not fit the queue.
     subscribers: how many subscribers replay waits for before the first dump.
     queue_bytes: the most that is queued for a subscriber, though two dumps always fit.
-    linger_seconds: how long to wait after the end for subscribers to leave; None is 20 for replay
-        and 5 for live.
+    linger_seconds: how long to wait after the end for subscribers to leave; None is 20.
     keys: a folder made by ``xengine keys``, to encrypt and to admit only known clients; None or "" for none.
     """
 

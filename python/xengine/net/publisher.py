@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 TOPIC = b"xengine"
 QUEUE_BYTES = 2**28
 CLOSE_SECONDS = 2.0
-_LINGER_SECONDS = {"replay": 20.0, "live": 5.0}
+_LINGER_SECONDS = 20.0
 # Replay has back-pressure, so a long queue would only leave more to deliver after the end.
 _MOST_QUEUED = {"replay": 32, "live": 4096}
 _WAIT_SECONDS = 0.05
@@ -40,7 +40,7 @@ class Publisher:
         counts and logs what does not fit the queue.
     subscribers: how many subscribers replay waits for before the first dump.
     queue_bytes: the most that is queued for a subscriber, though two dumps always fit.
-    linger_seconds: how long `end` waits for subscribers to leave; 20 for replay and 5 for live.
+    linger_seconds: how long `end` waits for subscribers to leave; None is 20.
     keys: a folder of CURVE keys, to encrypt and to admit only known clients.
 
     A ``with`` block that is left without an exception ends the run.
@@ -56,11 +56,11 @@ class Publisher:
         linger_seconds: float | None = None,
         keys: Folder | None = None,
     ) -> None:
-        if policy not in _LINGER_SECONDS:
+        if policy not in _MOST_QUEUED:
             raise ValueError(f"the policy must be 'replay' or 'live', not {policy!r}")
         if subscribers < 1 or queue_bytes < 1:
             raise ValueError("subscribers and queue_bytes must be at least 1")
-        self._linger = _LINGER_SECONDS[policy] if linger_seconds is None else linger_seconds
+        self._linger = _LINGER_SECONDS if linger_seconds is None else linger_seconds
         if not 0 <= self._linger < math.inf:
             raise ValueError(f"linger_seconds must be finite and not negative, not {linger_seconds}")
         # A queue starts at one message and grows once dumps have a size; one that shrinks can jam.
