@@ -4,13 +4,16 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
 
 import oracle
-from harness import xengine
+from harness import random_dump, xengine
 from xengine.captures import open_capture
+from xengine.model.sky import load_sky
+from xengine.net import Publisher, Subscriber
 
 SHAPE = "--inputs", 3, "--channels", 2, "--integration-samples", 100
 
@@ -79,3 +82,27 @@ def test_a_sequence_of_files_may_be_listed_as_a_shell_sorts_it(tmp_path):
     assert xengine("correlate", *files, "--integration-samples", 120, "--out", tmp_path / "out.npz").stdout
     with np.load(tmp_path / "out.npz") as saved:
         np.testing.assert_array_equal(saved["vis"], [oracle.correlate(voltages)[0]])
+
+
+def test_the_summary_of_one_sample_is_in_the_singular(tmp_path):
+    (tmp_path / "one").write_bytes(b"\1\2")
+    words = "correlate one --inputs 1 --channels 1 --integration-samples 1 --out one.npz"
+    summary = xengine(*words.split(), cwd=tmp_path).stdout
+    assert "1 sample of 1 input x 1 channel in" in summary
+    assert "1 dump, no drops" in summary
+
+
+def test_a_name_pasted_from_a_web_page_has_plain_spaces(tmp_path):
+    (tmp_path / "sky.csv").write_text("name,flux,l,m\nCas\N{NO-BREAK SPACE}A,1,0,0\n", "utf-8")
+    assert load_sky(tmp_path / "sky.csv")[0].name == "Cas A"
+
+
+def test_a_live_run_waits_at_its_end_for_a_subscriber_that_is_busy():
+    """Starting a Measurement Set keeps `listen` from its socket for about this long."""
+    with Publisher("tcp://127.0.0.1:*", policy="live") as publisher, Subscriber(publisher.endpoint) as busy:
+        deadline = time.monotonic() + 30
+        while busy.receive(0.05) is None and time.monotonic() < deadline:
+            publisher.publish(random_dump())
+        assert not publisher.end(timeout_seconds=7)
+        list(busy)
+        assert publisher.end(timeout_seconds=10)

@@ -85,13 +85,22 @@ def supervise(
                 on_tick()
             if control:
                 control.serve(pipeline.answer)
-            if not any(block.failure for block in blocks):
-                for handler in logging.getLogger("xengine").handlers:
-                    handler.flush()  # what was held back in case of a refusal
+            release_log(blocks)
             show()
 
         run_flowgraph(flowgraph, on_tick=tick)
     return pipeline.totals()
+
+
+def release_log(blocks: Sequence[Any]) -> None:
+    """Show what the command has held back in case of a refusal, unless a block has failed."""
+    if not any(block.failure for block in blocks):
+        for handler in logging.getLogger("xengine").handlers:
+            handler.flush()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 class Pipeline:
@@ -160,7 +169,7 @@ class Pipeline:
 
 def status_line(totals: Mapping[str, Any]) -> str:
     counts = [totals[name] for name in _DUMP_COUNTS if name in totals]
-    parts = [f"{count:,} dump{'s' * (count != 1)}" for count in counts[:1]]
+    parts = [counted(count, "dump") for count in counts[:1]]
     if isinstance(factor := totals.get("real_time_factor"), Real):
         parts.append(f"{factor:.2f}x real time")
     if isinstance(fill := totals.get("ring_fill"), Real):

@@ -69,13 +69,13 @@ def run(args: argparse.Namespace) -> None:
     counters = calibrator.counters()
     if not calibrator.dumps_out:
         raise ValueError(f"{args.input} gave no dumps")
-    dumps = f"{calibrator.dumps_out:,} dump{'s' * (calibrator.dumps_out != 1)}"
+    dumps = _status.counted(calibrator.dumps_out, "dump")
     if args.gains:
         print(f"Calibrated {dumps} with {args.gains}")
         return
     solutions = counters["calibration_solutions"]
     print(
-        f"Found {solutions:,} solution{'s' * (solutions != 1)} in {dumps}; in the last, "
+        f"Found {_status.counted(solutions, 'solution')} in {dumps}; in the last, "
         f"{counters['calibration_converged']:.1%} converged, {counters['calibration_flagged']:.1%} of gains "
         f"are flagged and the residual is {counters['calibration_residual']:.3g}"
     )

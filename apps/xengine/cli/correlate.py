@@ -13,6 +13,7 @@ from xengine.cli import (
     _shard_options,
     _status,
 )
+from xengine.cli._status import counted
 from xengine.engine.fine_channels import DEFAULT_TAPS, SIDEBANDS
 from xengine.model.clock import format_time
 
@@ -110,6 +111,6 @@ def _summary(reader: Any, totals: dict[str, Any], seconds: float) -> str:
     speed = f"{gigabytes / seconds:.3g} GB/s"
     if totals["seconds_in"]:
         speed += f", {totals['seconds_in'] / seconds:.3g}x real time"
-    shape = f"{array.telescope.n_inputs} inputs x {array.band.channels} channels"
+    shape = f"{counted(array.telescope.n_inputs, 'input')} x {counted(array.band.channels, 'channel')}"
     status = _status.status_line(totals | {"real_time_factor": None, "ring_fill": None})
-    return f"Correlated {samples:,} samples of {shape} in {seconds:.2f} s ({speed}): {status}"
+    return f"Correlated {counted(samples, 'sample')} of {shape} in {seconds:.2f} s ({speed}): {status}"

@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     for sink in dump_sinks(args, flags_only=not averaging):
         flowgraph.connect(chain[-1], sink)
     _status.supervise(flowgraph, args)
-    dumps = f"{flagger.dumps_out} dump{'s' * (flagger.dumps_out != 1)}"
+    dumps = _status.counted(flagger.dumps_out, "dump")
     print(f"{flagger.counters()['flag_occupancy']:.2%} of the visibilities in {dumps} are flagged")
 
 

@@ -5,7 +5,7 @@ l is east and m is north, of the zenith or of the phase centre.
 
 import argparse
 
-from xengine.cli import _device_option, _dump_options
+from xengine.cli import _device_option, _dump_options, _status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +39,6 @@ def run(args: argparse.Namespace) -> None:
     )
     flowgraph = gr.top_block()
     flowgraph.connect(_dump_options.dump_source(args), imager)
-    blocks.run_flowgraph(flowgraph)
+    blocks.run_flowgraph(flowgraph, on_tick=_status.release_log)
     if imager.image is None:
         raise ValueError(f"{args.input} gave nothing to image: no dumps, or only flagged and empty ones")

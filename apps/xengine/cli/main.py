@@ -3,7 +3,7 @@
 Every module here whose name has no leading underscore is a subcommand: its docstring's first line is
 its help, and it has ``add_arguments(parser)`` and ``run(args)``, which may return an exit status.
 Subcommands import GNU Radio and other heavy libraries inside ``run``. One that runs other people's blocks
-sets ``GNURADIO_LOG_LEVEL``, to let more of GNU Radio's own log through than its errors.
+sets ``GNURADIO_LOG_LEVEL``, to let GNU Radio's own log through.
 """
 
 import argparse
@@ -48,7 +48,8 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=about.splitlines()[0], description=about)
         module.add_arguments(command)
         command.add_argument("--debug", action="store_true", help="log more, and show a failure's traceback")
-        level = getattr(module, "GNURADIO_LOG_LEVEL", "error")
+        # GNU Radio logs an error even for a buffer that it maps at the second try.
+        level = getattr(module, "GNURADIO_LOG_LEVEL", "critical")
         command.set_defaults(run=module.run, gnuradio_log_level=level)
     return parser
 
@@ -69,9 +70,10 @@ class _Console(logging.handlers.MemoryHandler):
         self.addFilter(lambda record: not hasattr(record, "raised_later"))
 
     def shouldFlush(self, record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.ERROR:
-            del self.buffer[:-1]
-        return record.name != "xengine.kernels.device"
+        of_device = record.name == "xengine.kernels.device"
+        if of_device or record.levelno >= logging.ERROR:
+            del self.buffer[:-1]  # each block that chooses a device says the same
+        return not of_device
 
 
 def main(argv: Sequence[str] | None = None) -> int:

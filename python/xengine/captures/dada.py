@@ -24,16 +24,19 @@ _SHAPE_KEYS = ("NBIT", "NDIM", "NPOL", "NCHAN", "NANT", "ORDER", "UTC_START")
 
 
 def describe(paths: list[Path], declared: Declared) -> list[Capture]:
-    return [_describe_file(path, declared) for path in paths]
+    return [_describe_file(path, declared, first_file=path == paths[0]) for path in paths]
 
 
-def _describe_file(path: Path, declared: Declared) -> Capture:
+def _describe_file(path: Path, declared: Declared, *, first_file: bool) -> Capture:
     size = file_size(path)
     with open(path, "rb", buffering=0) as file:
         frames = _frames(path, file.fileno(), size)
     first = frames[0][0]
     array = _array(first)
     layout = _layout(first, array, declared)
+    lengths = array.telescope.n_antennas, array.telescope.n_pols, array.band.channels
+    if first_file and sorted(lengths)[1] > 1 and not (declared.order or first.fields.get("ORDER")):
+        logger.info("%s has no ORDER: taking %s, which --order changes", path, layout.order)
     per_block, block_bytes = layout.samples_per_item, layout.item_bytes(array)
     sample_bytes = block_bytes // per_block
     origin = first.count("OBS_OFFSET", 0, least=0)
@@ -137,8 +140,6 @@ def _order(header: Header, array: Array) -> str:
     letters = header.fields.get("ORDER", "").upper()
     if not letters:
         axes = ["time", *long_axes]
-        if len(long_axes) > 1:
-            logger.info("%s has no ORDER: taking %s, which --order changes", header.path, ",".join(axes))
     else:
         axes = [_AXES.get(letter, "") for letter in letters]
         if "pol" not in axes:  # polarisations lie side by side unless the header places them

@@ -109,6 +109,7 @@ def closest(name: str, known: Iterable[str]) -> str | None:
 
 
 def _split(line: str, delimiter: str) -> list[str]:
+    line = line.replace("\N{NO-BREAK SPACE}", " ")
     line = line.strip() if delimiter == " " else line
     try:
         return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
