@@ -106,3 +106,10 @@ def test_a_live_run_waits_at_its_end_for_a_subscriber_that_is_busy():
         assert not publisher.end(timeout_seconds=7)
         list(busy)
         assert publisher.end(timeout_seconds=10)
+
+
+def test_a_failure_in_mid_run_is_the_last_line_and_draws_no_warnings(capture):
+    result = xengine("correlate", capture, *SHAPE, "--loop", "--out", capture.with_suffix(".uvh5"))
+    assert result.returncode == 1
+    assert "--start-time" in result.stderr.splitlines()[-1]
+    assert "warning" not in result.stderr

@@ -67,7 +67,15 @@ class _Console(logging.handlers.MemoryHandler):
         stream = logging.StreamHandler()
         stream.setFormatter(_Formatter())
         super().__init__(capacity=1, target=stream)
-        self.addFilter(lambda record: not hasattr(record, "raised_later"))
+        self._failed = False
+        self.addFilter(self._is_news)
+
+    def _is_news(self, record: logging.LogRecord) -> bool:
+        """A block's failure is shown when it is raised. What the others say as they stop only hides it."""
+        if hasattr(record, "raised_later"):
+            self._failed = True
+            return False
+        return not self._failed or record.levelno >= logging.ERROR
 
     def shouldFlush(self, record: logging.LogRecord) -> bool:
         of_device = record.name == "xengine.kernels.device"

@@ -24,6 +24,7 @@ _SUFFIXES = {
 _NOT_RAW = {
     "has a header: save the samples with numpy's tofile": (".npy",),
     "holds visibilities, not voltages": (".npz", ".uvh5", ".uvfits", ".ms"),
+    "holds gains, not voltages": (".calh5",),
     "is packed: unpack it first": (".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"),
     "describes a telescope, and is no capture: see --array": (".toml", ".csv"),
     "is in a format that cannot be read": (".h5", ".hdf", ".hdf5", ".fits", ".fil", ".wav", ".m5b", ".cu8"),
