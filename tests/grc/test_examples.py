@@ -63,6 +63,8 @@ def test_capture_replay():
     assert [dump.counts.max() for dump in dumps] == [2500, 2500, 1000]
     assert_source_at(dumps, 0.3, -0.2)
     assert os.path.getsize("replay.png")
+    again = xengine("run", compiled("capture_replay"))
+    assert (again.returncode, "already exists" in again.stderr) == (1, True)
 
 
 def test_live_correlator_feeds_flag_and_calibrate():
