@@ -9,7 +9,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def pytest_addoption(parser):
-    parser.addoption("--data", default=ROOT.parent / "shared" / "data", help="folder of real telescope data")
+    parser.addoption("--data", default=ROOT.parent / "shared" / "data", help="--data=FOLDER of real data")
 
 
 def pytest_runtest_setup(item):

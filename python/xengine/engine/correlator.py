@@ -54,7 +54,9 @@ def create_integrator(
         summed = PortFormat(spectra, Layout())
     most = MAX_INTEGRATION[summed.layout.sample.part]
     if not 1 <= integration_samples <= most or integration_samples % 1:
-        raise ValueError(f"an integration must be a whole 1 to {most} samples, not {integration_samples}")
+        raise ValueError(
+            f"an integration must be from 1 to {most:,} whole samples, and this is {integration_samples}"
+        )
     if chunk_samples is not None and chunk_samples < 1:
         raise ValueError(f"a chunk must have at least one sample, not {chunk_samples}")
     if not 0 <= beam_samples <= most or beam_samples % 1:

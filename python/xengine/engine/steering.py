@@ -103,7 +103,7 @@ def _gains(value: Any) -> Gains | None:
 
 def _sequence(value: Any) -> list[Any]:
     if not isinstance(value, list | tuple | np.ndarray):
-        raise ValueError(f"{value!r} is not a list")
+        raise ValueError(f"{value!r} is not a list: put it in square brackets")
     return list(value)
 
 
