@@ -85,7 +85,9 @@ class Job:
         self.announce(topic, value)
         started = time.monotonic()
         while len(values := self.heard(topic)) < self.size:
-            self.check()
+            # A rank that failed after giving its value leaves this one to find its own cause.
+            if any(self.heard("outcome").values()) and len(self.heard(topic)) < self.size:
+                raise OtherRankFailed
             nap(started)
         return list(values.values())
 
