@@ -3,10 +3,12 @@
 The array is 3 km wide at 1.4 GHz, each beam has both polarisations, and all but one follow the sky.
 """
 
+import cupy as cp
 import numpy as np
 from gnuradio import gr
-from gpu_channeliser import Keep, samples_per_second
+from gpu_channeliser import CHECKED, Keep, samples_per_second
 from gpu_flowgraph import FreeSource
+from gpu_timing import exact_means
 
 from xengine.blocks import Correlator, run_flowgraph
 from xengine.blocks.base import Block
@@ -72,13 +74,15 @@ def reference(lap):
 
 
 def main():
-    alone, _, vis, _ = run(None)
+    alone, *_ = run(None)
     print(f"{gpu_name()}: correlation alone {alone / 1e9:.1f} GB/s", flush=True)
-    beside, lap, same_vis, rows = run([FIXED, *({"ra_deg": n / 10, "dec_deg": 30} for n in range(1, BEAMS))])
+    beside, lap, vis, rows = run([FIXED, *({"ra_deg": n / 10, "dec_deg": 30} for n in range(1, BEAMS))])
     print(
         f"with {BEAMS} power beams {beside / 1e9:.1f} GB/s, which costs {1 - beside / alone:.1%}", flush=True
     )
-    assert len(rows) == DUMPS * SAMPLES // BEAM_SAMPLES and np.array_equal(vis, same_vis)
+    assert len(rows) == DUMPS * SAMPLES // BEAM_SAMPLES
+    repeats = np.bincount(np.arange(SAMPLES) % len(lap), minlength=len(lap))
+    assert np.array_equal(vis[0], exact_means(lap[:, CHECKED], cp.asarray(repeats)).get())
     error = abs(np.mean(rows, axis=0, dtype=np.float64)[:, ::64] / reference(lap) - 1).max()
     print(f"largest difference from float64: {error:.1e}")
     assert error < 1e-3
