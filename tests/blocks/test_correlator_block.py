@@ -210,3 +210,31 @@ def test_a_malformed_tag_is_named():
 def test_the_period_is_given_once(period):
     with pytest.raises(ValueError, match="either in samples or in seconds"):
         Correlator(Array.from_shape(2, 1), **period)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ports_that_each_lose_items_at_random(seed):
+    rng = np.random.default_rng(seed)
+    per_item, length = int(rng.choice([1, 4, 16])), int(rng.choice([7, 50, 333]))
+    order = str(rng.choice(["time,channel,input", "antenna,channel,time,pol"]))
+    voltages = oracle.random_voltages(seed, 120 * per_item, 2, 6)
+    kept = np.repeat(rng.random((3, 30)) > 0.3, 4, axis=1)  # [antenna, item]
+    sources = []
+    for antenna, items in enumerate(map(np.flatnonzero, kept)):
+        stream = voltages[:, :, 2 * antenna : 2 * antenna + 2].reshape(120, per_item, 2, 2, 2)[items]
+        jumps = np.flatnonzero(np.diff(items, prepend=-2) > 1)
+        tags = [(int(at), "sample_num", int(items[at]) * per_item) for at in jumps]
+        sources.append(
+            source(
+                stream if order.startswith("time") else stream.swapaxes(1, 2), *tags, last_samples=per_item
+            )
+        )
+    array, layout = Array.from_shape(6, 2, polarizations=2), Layout(order, samples_per_item=per_item)
+    dumps = run(
+        Correlator(array, integration_samples=length, layout=layout, ports="antenna", device="cpu"), *sources
+    )
+    valid = kept.T.repeat(per_item, axis=0).repeat(2, axis=1)[:, None]
+    periods = np.unique(np.flatnonzero(valid.any(axis=(1, 2))) // length)
+    assert [dump.first_sample for dump in dumps] == (periods * length).tolist()
+    assert sum(dump.counts[0, 0] for dump in dumps) == valid[:, 0, 0].sum()
+    assert_oracle(dumps, voltages, valid)
