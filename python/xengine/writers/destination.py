@@ -21,7 +21,8 @@ class Destination:
         if path.is_dir() and not (path.suffix.lower() == ".ms" and (path / "table.dat").exists()):
             raise IsADirectoryError(errno.EISDIR, "is a folder", str(path))
         if os.path.lexists(path) and not overwrite:
-            raise FileExistsError(errno.EEXIST, "already exists; use --overwrite to replace it", str(path))
+            advice = "already exists; to replace it, use --overwrite or the block's overwrite option"
+            raise FileExistsError(errno.EEXIST, advice, str(path))
         if not path.parent.is_dir():
             raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
         with self.named_errors():
