@@ -32,11 +32,14 @@ class Block(gr.basic_block):
 
     # The keys of the control requests that this block takes.
     controls: frozenset[str] = frozenset()
+    # In the whole process, since a block cannot see which others feed it.
+    _failures = 0
 
     def __init__(self, name: str, in_sig: Sequence[Any], out_sig: Sequence[Any]) -> None:
         super().__init__(name, list(in_sig), list(out_sig))
         self.failure: Exception | None = None
-        self.end_requested = False
+        self.end_requested = self.stopped = False
+        self._failures_at_start = 0
         self._changes: deque[Callable[[], None]] = deque()
         self.set_tag_propagation_policy(gr.TPP_DONT)
         if not in_sig:
@@ -64,6 +67,13 @@ class Block(gr.basic_block):
         """Ask a source to mark its end and finish, so that the flowgraph drains."""
         self.end_requested = True
 
+    def end_input(self) -> None:
+        """Ask a block that takes voltages to finish with what has come, where its source cannot be asked."""
+
+    def ran_its_course(self) -> bool:
+        """In `stop`: whether the block ended because the data did, and not by a failure or a stop."""
+        return bool(self.detail().done()) and Block._failures == self._failures_at_start
+
     def prepare_change(self, request: Mapping[str, Any]) -> Callable[[], None]:
         """Check a control request, changing nothing, and return the action that applies it.
 
@@ -82,6 +92,7 @@ class Block(gr.basic_block):
         self.commit_change(self.prepare_change(request))
 
     def start(self) -> bool:
+        self.stopped, self._failures_at_start = False, Block._failures
         with self._guard():
             self.open()
         return True
@@ -97,7 +108,7 @@ class Block(gr.basic_block):
     def stop(self) -> bool:
         with self._guard():
             self.close()
-        self.end_requested = False
+        self.end_requested, self.stopped = False, True
         return True
 
     def _on_control_message(self, message: Any) -> None:
@@ -113,6 +124,7 @@ class Block(gr.basic_block):
         except Exception as error:
             logger.error("%s failed: %s", self.name(), error, extra={"raised_later": True})
             self.failure = self.failure or error
+            Block._failures += 1
 
 
 @atexit.register

@@ -131,6 +131,9 @@ class Correlator(DumpProducer):
             counters["input_clipped_fraction"] = dump.clipped.sum(axis=0) / valid
         return counters
 
+    def end_input(self) -> None:
+        self._input.end()
+
     def open(self) -> None:
         if self._has_run:
             raise RuntimeError("a correlator block cannot be restarted: build a new flowgraph")

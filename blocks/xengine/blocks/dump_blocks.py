@@ -1,5 +1,6 @@
 """Bases for the blocks that make, change or take dumps."""
 
+import logging
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,8 @@ from xengine.blocks.base import WORK_DONE, Block, Ports
 from xengine.blocks.dump_stream import BUFFER_ITEMS, ITEM, DumpPacker, DumpUnpacker
 from xengine.model import Visibilities
 from xengine.net.wire import Message
+
+logger = logging.getLogger(__name__)
 
 # A step that handles many small dumps still returns this soon, to see controls and stops.
 _STEP_SECONDS = 0.05
@@ -48,8 +51,13 @@ class DumpProducer(Block):
         self._ended = True
 
     def start(self) -> bool:
-        self._ended = False
+        self._packer, self._ended = DumpPacker(), False
         return super().start()
+
+    def stop(self) -> bool:
+        super().stop()
+        self._packer.close(ran_dry=not self._ended and self.ran_its_course())
+        return True
 
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
         return [0] * ninputs if self._packer or self._ended or self.failure else self.items_needed(ninputs)
@@ -68,6 +76,24 @@ class DumpFilter(DumpProducer):
     def __init__(self, name: str) -> None:
         super().__init__(name, [ITEM])
         self._unpacker = DumpUnpacker()
+        self._held_back = 0
+
+    def start(self) -> bool:
+        self._unpacker = DumpUnpacker()
+        return super().start()
+
+    def stop(self) -> bool:
+        if self._held_back and not self._ended:
+            logger.warning(
+                "%s was stopped early, and the last %d dumps are lost", self.name(), self._held_back
+            )
+        return super().stop()
+
+    def emit(self, dumps: Iterable[Visibilities]) -> None:
+        before = self.dumps_out
+        super().emit(dumps)
+        if self.dumps_out > before:
+            self._held_back = 0
 
     def process(self, dump: Visibilities) -> Iterable[Visibilities]:
         """The dumps that are ready once this one is taken."""
@@ -80,11 +106,13 @@ class DumpFilter(DumpProducer):
     def produce_dumps(self, inputs: Ports) -> None:
         if not len(inputs[0]):
             return
+        self._unpacker.wait(inputs[0], _STEP_SECONDS)
         taken, message = self._unpacker.read(inputs[0])
         self.consume(0, taken)
         if message is None:
             return
         if message.dump is not None:
+            self._held_back += 1
             self.emit(self.process(message.dump))
         else:
             self.emit(self.flush())
@@ -105,25 +133,32 @@ class DumpSink(Block):
         raise NotImplementedError
 
     def take_end(self) -> bool:
-        """Like `take`, for the mark that ends the stream. A stream that is cut off has none."""
+        """Like `take`, for the end of the stream. One cut off by a failure or a stop has none."""
         return True
+
+    def start(self) -> bool:
+        self._unpacker, self._waiting = DumpUnpacker(), None
+        return super().start()
 
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
         return [1]
 
     def step(self, inputs: Ports, outputs: Ports) -> int:
-        items, done, deadline = inputs[0], 0, time.monotonic() + _STEP_SECONDS
+        items = inputs[0]
+        if self._waiting is None:
+            self._unpacker.wait(items, _STEP_SECONDS)
+        done, deadline = 0, time.monotonic() + _STEP_SECONDS
         while done < len(items) and time.monotonic() < deadline:
             if self._waiting is None:
                 taken, self._waiting = self._unpacker.read(items[done:])
-                # An item stays until the dump is accepted, or GNU Radio might end the block first.
-                done += taken - (self._waiting is not None)
+                done += taken
+                if not taken and self._waiting is None:
+                    break
                 continue
             dump = self._waiting.dump
             if not (self.take_end() if dump is None else self.take(dump)):
                 break
             self._waiting = None
             self.dumps_in += dump is not None
-            done += 1
         self.consume(0, done)
         return 0

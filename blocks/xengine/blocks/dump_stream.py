@@ -1,12 +1,13 @@
 """Dumps as GNU Radio stream items.
 
 A dump is one record that takes as many fixed-size items as it needs, so a wire fits any shape and no
-block has to be told one. A record is `MAGIC` and then, as uint64, a random token, the number of frames
-and each frame's length. The frames of `xengine.net.wire` follow, each starting on a multiple of 64 bytes.
+block has to be told one. A record is `MAGIC` and then, as uint64, its writer's random token, its number,
+the number of frames and each frame's length. The frames of `xengine.net.wire` follow, each starting on a
+multiple of 64 bytes.
 """
 
 import secrets
-from collections import deque
+import threading
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -19,25 +20,25 @@ ITEM_BYTES = 65536
 ITEM = (np.uint8, ITEM_BYTES)
 BUFFER_ITEMS = 256
 MAGIC = b"xengine1"
+_HEAD_BYTES = 32
 _MAX_FRAMES = 64
 
 
 def _frame_starts(lengths: list[int]) -> list[int]:
     """Where each frame starts in its record, and where the last one ends."""
     starts = [0]
-    for length in [24 + 8 * len(lengths), *lengths]:
+    for length in [_HEAD_BYTES + 8 * len(lengths), *lengths]:
         starts.append(starts[-1] + -(-length // 64) * 64)
     return starts[1:]
 
 
 class _Record:
-    def __init__(self, dump: Visibilities | None) -> None:
-        self.token = secrets.randbits(64)
+    def __init__(self, dump: Visibilities | None, token: int, number: int) -> None:
         self.frames = wire.encode(wire.Message(dump))
         for frame in self.frames:
             frame.flags.writeable = False
         lengths = [frame.size for frame in self.frames]
-        words = np.array([self.token, len(lengths), *lengths], "<u8")
+        words = np.array([token, number, len(lengths), *lengths], "<u8")
         *starts, self.size = _frame_starts(lengths)
         self.pieces = [
             (0, np.frombuffer(MAGIC + words.tobytes(), np.uint8)),
@@ -45,31 +46,43 @@ class _Record:
         ]
 
 
-# A reader that meets a record still being written, as a large one always is, shares its arrays at once.
-_being_written: WeakValueDictionary[int, _Record] = WeakValueDictionary()
-
-
 class DumpPacker:
-    """Queues dumps, whose arrays must never change again, and writes them out as there is room."""
+    """Queues dumps, whose arrays must never change again, and writes them out as there is room.
+
+    Readers in this process look at ``queued``, ``latest``, ``closed`` and ``ran_dry``, and wait on ``news``.
+    """
 
     def __init__(self) -> None:
-        self._records: deque[_Record] = deque()
+        self.queued: dict[int, _Record] = {}
+        self.latest = -1
+        self.closed = self.ran_dry = False
+        self.news = threading.Condition()
         self._written = 0
+        self._token = secrets.randbits(64)
+        _packers[self._token] = self
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self.queued)
 
     def put(self, dump: Visibilities | None) -> None:
         """Queue a dump, or None for the end of the stream."""
-        record = _Record(dump)
-        _being_written[record.token] = record
-        self._records.append(record)
+        self.queued[self.latest + 1] = _Record(dump, self._token, self.latest + 1)
+        with self.news:
+            self.latest += 1
+            self.news.notify_all()
+
+    def close(self, ran_dry: bool) -> None:
+        """``ran_dry`` says that the stream is whole, though it is too late to mark its end."""
+        with self.news:
+            self.ran_dry, self.closed = ran_dry, True
+            self.news.notify_all()
 
     def write(self, items: NDArray[np.uint8]) -> int:
         """Fill the start of ``[item, byte]``, and return the number of items."""
         used = 0
-        while self._records and used < len(items):
-            room, record = items[used:].reshape(-1), self._records[0]
+        while self.queued and used < len(items):
+            number = self.latest + 1 - len(self.queued)
+            room, record = items[used:].reshape(-1), self.queued[number]
             for start, piece in record.pieces:
                 part = piece[max(self._written - start, 0) : max(self._written + room.size - start, 0)]
                 room[max(start - self._written, 0) :][: part.size] = part
@@ -78,29 +91,67 @@ class DumpPacker:
                 self._written += room.size
                 return len(items)
             used += -(-left // ITEM_BYTES)
-            self._records.popleft()
+            del self.queued[number]
             self._written = 0
         return used
 
 
+_packers: WeakValueDictionary[int, DumpPacker] = WeakValueDictionary()
+
+
 class DumpUnpacker:
-    """Gathers items into dumps, which stay valid after the items are consumed."""
+    """Gathers items into dumps, which stay valid after the items are consumed.
+
+    GNU Radio ends a block without a word once its input is empty and will stay so. So the last item read
+    is left unconsumed, until its message has been dealt with and its writer has shown whether more follows.
+    """
 
     def __init__(self) -> None:
         self._copy: NDArray[np.uint8] | None = None  # None while a shared record passes by
         self._lengths: list[int] = []
         self._left = 0
+        self._kept = 0
+        self._writer: DumpPacker | None = None
+        self._number = -1
+
+    def wait(self, items: NDArray[np.uint8], seconds: float) -> None:
+        """Wait this long at most, while `read` could do nothing with these items."""
+        if self._writer is not None and len(items) == self._kept:
+            with self._writer.news:
+                self._writer.news.wait_for(lambda: not self._awaits_writer(), seconds)
 
     def read(self, items: NDArray[np.uint8]) -> tuple[int, wire.Message | None]:
-        """Read on to the end of one record at most: the items taken, and its message when that is ready."""
+        """Read to the end of one record at most: the items to consume, and its message when that is ready."""
+        kept, writer = self._kept, self._writer
+        if len(items) > kept:
+            taken, message = self._read_record(items[kept:])
+            self._kept = int(message is not None or not self._left)
+            return kept + taken - self._kept, message
+        if self._awaits_writer():
+            return 0, None
+        if writer is not None and writer.ran_dry and self._has_all_of(writer):
+            self._writer = None
+            return 0, wire.Message(None)
+        self._kept = 0
+        return kept, None
+
+    def _has_all_of(self, writer: DumpPacker) -> bool:
+        return writer.latest == self._number and not self._left
+
+    def _awaits_writer(self) -> bool:
+        return self._writer is not None and not self._writer.closed and self._has_all_of(self._writer)
+
+    def _read_record(self, items: NDArray[np.uint8]) -> tuple[int, wire.Message | None]:
         frames = None
         if not self._left:
-            _, token, count = items[0, :24].view("<u8").tolist()
+            _, token, self._number, count = items[0, :_HEAD_BYTES].view("<u8").tolist()
             if items[0, :8].tobytes() != MAGIC or not 0 < count <= _MAX_FRAMES:
                 raise ValueError("the input is not a whole stream of visibility dumps")
-            self._lengths = items[0, 24:].view("<u8")[:count].tolist()
+            self._lengths = items[0, _HEAD_BYTES:].view("<u8")[:count].tolist()
             self._left = _frame_starts(self._lengths)[-1]
-            if shared := _being_written.get(token):
+            self._writer = _packers.get(token)
+            # A record still being written, as a large one always is, shares its arrays at once.
+            if self._writer is not None and (shared := self._writer.queued.get(self._number)):
                 frames = shared.frames
             else:
                 self._copy = np.empty(self._left, np.uint8)

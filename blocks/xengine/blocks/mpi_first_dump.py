@@ -14,7 +14,6 @@ logger = logging.getLogger(__name__)
 
 _TOPIC = "first dump"
 _WAIT_SECONDS = 2.0  # and one dump's length
-_NAP_SECONDS = 0.01
 _MAX_HELD_BYTES = 2**28
 # Ranks whose first dumps are further apart than this, beyond one dump's length, do not share a clock.
 _MAX_APART_SECONDS = 60.0
@@ -36,14 +35,9 @@ class FirstDump(DumpFilter):
         self._skip_before: int | None = None
         self._previous: int | None = None
 
-    def items_needed(self, ports: int) -> list[int]:
-        return [0 if self._held else 1]
-
     def produce_dumps(self, inputs: Ports) -> None:
         if self._held and self._is_time_to_agree():
             self.emit(self.flush())
-        elif self._held and not len(inputs[0]):
-            time.sleep(_NAP_SECONDS)
         else:
             super().produce_dumps(inputs)
 

@@ -56,6 +56,9 @@ class Recorder(Block):
     def counters(self) -> dict[str, Any]:
         return {"samples_recorded": self._writer.samples}
 
+    def end_input(self) -> None:
+        self._input.end()
+
     def open(self) -> None:
         if self._has_run:
             raise RuntimeError("a recorder block cannot be restarted: build a new flowgraph")

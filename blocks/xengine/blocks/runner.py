@@ -30,6 +30,7 @@ def run_flowgraph(flowgraph: gr.top_block, *, on_tick: Callable[[list[Block]], N
         waiter = threading.Thread(target=gr.top_block_wait_unlocked, args=(flowgraph._impl,), daemon=True)
         waiter.start()
         deadline = float("inf")
+        has_our_source = any(not list(block.in_sig()) for block in blocks)
         try:
             while waiter.is_alive() and len(signals) < 2 and time.monotonic() < deadline:
                 waiter.join(TICK_SECONDS)
@@ -39,10 +40,12 @@ def run_flowgraph(flowgraph: gr.top_block, *, on_tick: Callable[[list[Block]], N
                 if failed or signals:
                     for block in blocks:
                         block.request_end()
+                        if not has_our_source:  # other people's sources cannot be asked to end
+                            block.end_input()
+                    if not has_our_source and all(block.stopped for block in blocks):
+                        break
                     allowed = DRAIN_SECONDS_AFTER_FAILURE if failed else DRAIN_SECONDS
-                    # Other people's sources cannot be asked to end, so there is nothing to wait for.
-                    has_our_source = any(not list(block.in_sig()) for block in blocks)
-                    deadline = min(deadline, time.monotonic() + allowed * has_our_source)
+                    deadline = min(deadline, time.monotonic() + allowed)
         finally:
             flowgraph.stop()
             waiter.join()

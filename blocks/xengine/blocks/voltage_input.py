@@ -12,7 +12,7 @@ from xengine.blocks.tags import read_marks
 from xengine.engine.pinning import pin, unpin
 from xengine.engine.queues import Event
 from xengine.engine.ring import PortFormat
-from xengine.engine.timeline import Aligner, Step
+from xengine.engine.timeline import Aligner, Marks, Step
 from xengine.model import Clock
 
 _MAX_ITEM_BYTES = 2**30
@@ -50,6 +50,7 @@ class VoltageInput:
         self.fill = 0.0
         self._inputs: Ports = ()
         self._allowance = 0
+        self._ending = False
         self._consumed = [0] * form.ports
         self._copying: deque[tuple[Event, list[int]]] = deque()
         self._pinned: list[int] | None = None
@@ -64,8 +65,12 @@ class VoltageInput:
         unpin(self._pinned or ())
         self._pinned = None
 
+    def end(self) -> None:
+        """From any thread, end every port with what it holds at the next step."""
+        self._ending = True
+
     def items_needed(self) -> list[int]:
-        return [int(not (self._copying or port.ended)) for port in self.aligner.ports]
+        return [int(not (self._copying or self._ending or port.ended)) for port in self.aligner.ports]
 
     def begin(self, inputs: Ports) -> None:
         if self._pins and self._pinned is None:
@@ -79,6 +84,8 @@ class VoltageInput:
                 for item, marks in read_marks(self._block, number, seen, arrived):
                     port.mark(item * self._per_item, marks)
                 port.arrived = arrived * self._per_item
+            if self._ending:
+                port.mark(port.arrived, Marks(last_samples=0))
 
     def next_step(self, most: int) -> tuple[Step, list[NDArray[np.uint8] | None]] | None:
         """Aligned samples, with the flat bytes of each port that has them."""
