@@ -23,6 +23,7 @@ from xengine.model.baselines import auto_baselines
 from xengine.model.clock import parse_time
 from xengine.model.stream import no_gaps
 from xengine.process.calibrate import GainsFile
+from xengine.process.horizon import HorizonWatch
 
 logger = logging.getLogger(__name__)
 
@@ -102,6 +103,7 @@ class Correlator(DumpProducer):
         self._retune_hz = 0.0
         self._samples_in = 0
         self._latest: Visibilities | None = None
+        self._horizon = HorizonWatch()
         self._has_run = False
         logger.debug("correlating with the %s kernel", self._integrator.kernel)
 
@@ -185,7 +187,9 @@ class Correlator(DumpProducer):
         self.emit(dumps)
         if integrator.beams and self._beam_output is not None:
             self._beam_output.put(integrator.beams.collect(wait=idle))
-        self._latest = dumps[-1] if dumps else self._latest
+        for dump in dumps:
+            self._latest = dump
+            self._horizon.see(dump)
         if at_end and not integrator.busy:
             self.end_stream()
 
