@@ -2,6 +2,7 @@
 
 import signal
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +14,7 @@ import oracle
 from harness import Gather, run_chain
 from xengine import blocks
 from xengine.blocks.base import Block
-from xengine.blocks.dump_stream import ITEM_BYTES
+from xengine.blocks.dump_stream import ITEM_BYTES, DumpUnpacker
 from xengine.model import Array
 from xengine.net import Subscriber
 
@@ -124,3 +125,16 @@ def test_a_signal_drains_what_has_come_from_an_endless_source(tmp_path):
     recorded = np.fromfile(tmp_path / "night.sigmf-data", np.int8)
     assert recorded.size == recorder.counters()["samples_recorded"] * SAMPLE_BYTES > 0
     np.testing.assert_array_equal(recorded, np.resize(VOLTAGES, recorded.size))
+
+
+def test_a_reader_that_waits_does_not_hold_up_its_writer(monkeypatch):
+    waits, wait = [], DumpUnpacker.wait
+
+    def note_caller(unpacker, *arguments):
+        waits.append({frame.name for frame in traceback.extract_stack()})
+        wait(unpacker, *arguments)
+
+    monkeypatch.setattr(DumpUnpacker, "wait", note_caller)
+    run_chain(source(), correlator(), blocks.Averager(dumps=1, device="cpu"), Gather())
+    assert waits
+    assert not any("general_work" in callers for callers in waits)

@@ -103,10 +103,13 @@ class DumpFilter(DumpProducer):
         """The dumps still held when the stream ends."""
         return ()
 
+    def items_needed(self, ports: int) -> list[int]:
+        self._unpacker.wait(_STEP_SECONDS)
+        return [1]
+
     def produce_dumps(self, inputs: Ports) -> None:
         if not len(inputs[0]):
             return
-        self._unpacker.wait(inputs[0], _STEP_SECONDS)
         taken, message = self._unpacker.read(inputs[0])
         self.consume(0, taken)
         if message is None:
@@ -141,12 +144,12 @@ class DumpSink(Block):
         return super().start()
 
     def forecast(self, noutput_items: int, ninputs: int) -> list[int]:
+        if self._waiting is None:
+            self._unpacker.wait(_STEP_SECONDS)
         return [1]
 
     def step(self, inputs: Ports, outputs: Ports) -> int:
         items = inputs[0]
-        if self._waiting is None:
-            self._unpacker.wait(items, _STEP_SECONDS)
         done, deadline = 0, time.monotonic() + _STEP_SECONDS
         while done < len(items) and time.monotonic() < deadline:
             if self._waiting is None:

@@ -114,9 +114,12 @@ class DumpUnpacker:
         self._writer: DumpPacker | None = None
         self._number = -1
 
-    def wait(self, items: NDArray[np.uint8], seconds: float) -> None:
-        """Wait this long at most, while `read` could do nothing with these items."""
-        if self._writer is not None and len(items) == self._kept:
+    def wait(self, seconds: float) -> None:
+        """Wait this long at most, while the writer has nothing more to send.
+
+        Call it from ``forecast``: in ``general_work``, GNU Radio's buffer lock would stall the writer too.
+        """
+        if self._writer is not None and self._awaits_writer():
             with self._writer.news:
                 self._writer.news.wait_for(lambda: not self._awaits_writer(), seconds)
 
