@@ -72,7 +72,8 @@ class Block(gr.basic_block):
 
     def ran_its_course(self) -> bool:
         """In `stop`: whether the block ended because the data did, and not by a failure or a stop."""
-        return bool(self.detail().done()) and Block._failures == self._failures_at_start
+        detail = self.detail()  # None for a block that never ran
+        return detail is not None and detail.done() and Block._failures == self._failures_at_start
 
     def prepare_change(self, request: Mapping[str, Any]) -> Callable[[], None]:
         """Check a control request, changing nothing, and return the action that applies it.
