@@ -130,7 +130,7 @@ def test_xengine_grc_opens_companion_on_the_blocks(installed):
     folder = str(installed.prefix / "share/gnuradio/grc/blocks")
     output = []
     with subprocess.Popen(
-        ["xvfb-run", "--auto-servernum", "timeout", "120", "xengine", "grc"],
+        ["xvfb-run", "--auto-servernum", "timeout", "--foreground", "120", "xengine", "grc"],
         cwd=installed.folder,
         env=installed.variables | {"PYTHONUNBUFFERED": "1", "HOME": str(installed.folder)},
         stdout=subprocess.PIPE,
@@ -143,6 +143,7 @@ def test_xengine_grc_opens_companion_on_the_blocks(installed):
             if output[-1] == folder:
                 os.killpg(companion.pid, signal.SIGTERM)
                 break
+        companion.stdout.read()  # ends once Companion has, and so has stopped writing to its home
     assert "Block paths:" in output and output[-1] == folder, "\n".join(output)
 
 

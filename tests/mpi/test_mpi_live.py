@@ -97,6 +97,8 @@ def test_the_all_to_all_survives_loss_and_a_silent_rank(tmp_path):
     with live_job(tmp_path, "--antennas-per-rank", "2,1") as (running, send, dumps):
         for number, phase in enumerate(phases, 1):
             send(1, of_antennas(phase, 2, 3))
+            if number == 3:  # an absent rank is not waited for, so it leads by half of the others' deadline
+                time.sleep(0.25)
             send(0, of_antennas(phase, 0, 2))
             running.wait_until(lambda n=number: counter(tmp_path, 0, "udp_source", "samples_read") >= 128 * n)
         assert "rank 1: this rank's antennas are silent" in running.output
