@@ -3,6 +3,9 @@
 The array is 3 km wide at 1.4 GHz, each beam has both polarisations, and all but one follow the sky.
 """
 
+import argparse
+import statistics
+
 import cupy as cp
 import numpy as np
 from gnuradio import gr
@@ -16,7 +19,7 @@ from xengine.kernels.device import gpu_name
 from xengine.model import Array, Band, Site, Telescope
 
 ANTENNAS, CHANNELS, BEAMS = 64, 512, 64
-SAMPLES, DUMPS, BEAM_SAMPLES = 2**16, 6, 2048
+SAMPLES, DUMPS, ROUNDS = 2**16, 8, 3
 POSITIONS = np.random.default_rng(0).uniform(-1500, 1500, (ANTENNAS, 3)) * [1, 1, 0]
 TELESCOPE = Telescope(
     tuple(map(str, range(ANTENNAS))), ("x", "y"), site=Site(40, 10), positions_m=tuple(map(tuple, POSITIONS))
@@ -26,7 +29,7 @@ FIXED = {"l": 0.3, "m": -0.2}
 
 
 class FirstBeam(Block):
-    """Keeps the first beam of each row."""
+    """Keeps every 64th channel of each row's first beam."""
 
     def __init__(self):
         super().__init__("first_beam", [(np.float32, (BEAMS * 2 * CHANNELS,))], [])
@@ -36,12 +39,13 @@ class FirstBeam(Block):
         return [1]
 
     def step(self, inputs, outputs):
-        self.rows += list(inputs[0][:, : 2 * CHANNELS].reshape(-1, 2, CHANNELS).copy())
+        self.rows += list(inputs[0].reshape(-1, BEAMS, 2, CHANNELS)[:, 0, :, ::64].copy())
         self.consume(0, len(inputs[0]))
         return 0
 
 
-def run(beams):
+def run(beams, beam_samples):
+    """Bytes taken in a second, once the results are checked."""
     source, dumps, rows = FreeSource(ARRAY, 1, DUMPS * SAMPLES), Keep(), FirstBeam()
     correlator = Correlator(
         ARRAY,
@@ -49,43 +53,43 @@ def run(beams):
         start_time="2024-06-01",
         device="gpu",
         beams=beams,
-        beam_samples=BEAM_SAMPLES,
+        beam_samples=beam_samples,
     )
     flowgraph = gr.top_block()
     flowgraph.connect(source, correlator, dumps)
     if beams:
         flowgraph.connect((correlator, 1), rows)
     run_flowgraph(flowgraph)
-    return (
-        4 * ANTENNAS * CHANNELS * samples_per_second(source, SAMPLES, DUMPS),
-        source.lap,
-        dumps.vis,
-        rows.rows,
-    )
+    repeats = np.bincount(np.arange(SAMPLES) % len(source.lap), minlength=len(source.lap))
+    assert np.array_equal(dumps.vis[0], exact_means(source.lap[:, CHECKED], cp.asarray(repeats)).get())
+    if beams:
+        np.testing.assert_allclose(np.array(rows.rows), reference(source.lap, beam_samples), rtol=1e-3)
+    return 4 * ANTENNAS * CHANNELS * samples_per_second(source, SAMPLES, DUMPS)
 
 
-def reference(lap):
-    """``[pol, every 64th channel]``: the fixed beam's mean power in float64."""
+def reference(lap, beam_samples):
+    """``[row, pol, every 64th channel]``: the fixed beam's power in float64."""
     x = (lap[:, ::64].get() @ np.array([1, 1j])).reshape(len(lap), -1, ANTENNAS, 2)
     lead_s = POSITIONS[:, :2] @ [FIXED["l"], FIXED["m"]] / 299792458
     weights = np.exp(-2j * np.pi * np.outer(ARRAY.band.frequencies_hz()[::64], lead_s)) / ANTENNAS
-    repeats = np.bincount(np.arange(DUMPS * SAMPLES) % len(lap))
-    return np.average(abs(np.einsum("tcap,ca->tpc", x, weights)) ** 2, axis=0, weights=repeats)
+    power = abs(np.einsum("tcap,ca->tpc", x, weights)) ** 2
+    return power[np.arange(DUMPS * SAMPLES).reshape(-1, beam_samples) % len(lap)].mean(axis=1)
 
 
 def main():
-    alone, *_ = run(None)
-    print(f"{gpu_name()}: correlation alone {alone / 1e9:.1f} GB/s", flush=True)
-    beside, lap, vis, rows = run([FIXED, *({"ra_deg": n / 10, "dec_deg": 30} for n in range(1, BEAMS))])
-    print(
-        f"with {BEAMS} power beams {beside / 1e9:.1f} GB/s, which costs {1 - beside / alone:.1%}", flush=True
-    )
-    assert len(rows) == DUMPS * SAMPLES // BEAM_SAMPLES
-    repeats = np.bincount(np.arange(SAMPLES) % len(lap), minlength=len(lap))
-    assert np.array_equal(vis[0], exact_means(lap[:, CHECKED], cp.asarray(repeats)).get())
-    error = abs(np.mean(rows, axis=0, dtype=np.float64)[:, ::64] / reference(lap) - 1).max()
-    print(f"largest difference from float64: {error:.1e}")
-    assert error < 1e-3
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--beam-samples", type=int, nargs="+", default=[2048], help="powers of two")
+    beams = [FIXED, *({"ra_deg": n / 10, "dec_deg": 30} for n in range(1, BEAMS))]
+    print(gpu_name())
+    for beam_samples in parser.parse_args().beam_samples:
+        rates = [(run(None, 0), run(beams, beam_samples)) for _ in range(ROUNDS)]
+        alone, beside = map(statistics.median, zip(*rates, strict=True))
+        print(
+            f"rows of {beam_samples} samples: {beside / 1e9:.1f} GB/s against {alone / 1e9:.1f} alone, "
+            f"which costs {1 - beside / alone:.1%}; by round",
+            *(f"{1 - with_beams / without:.1%}" for without, with_beams in rates),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
