@@ -55,14 +55,16 @@ def assert_close(values, expected, device):
     ],
     ids=str,
 )
-def test_voltage_beams_undo_the_gains_and_leave_the_dumps_alone(device, layout):
+def test_voltage_beams_undo_the_gains_and_leave_the_dumps_alone(backend, layout):
     voltages, random = oracle.random_voltages(0, 300, 3, 10), np.random.default_rng(2)
     values = np.exp(random.normal(size=(3, 10)) / 3 + 6j * random.random((3, 10))) * [[1], [1e-6], [1e6]]
     flagged = np.arange(30).reshape(3, 10) % 11 == 2
     stored = np.zeros((300 // layout.samples_per_item, layout.item_bytes(ARRAY)), np.uint8)
     view = layout.view(stored, ARRAY)
     view[...] = voltages.astype(layout.sample.part).view(np.uint8).reshape(view.shape)
-    options = {"integration_samples": 128, "layout": layout, "device": device, "chunk_samples": 50}
+    options = {"integration_samples": 128, "layout": layout, "chunk_samples": 50, **backend}
+    if layout.sample.part != "i1":  # these have one kernel
+        options.pop("kernel", None)
     gains = Gains.from_values(values, TELESCOPE, ARRAY.band, flagged=flagged)
     plain, correlator = (
         Correlator(ARRAY, **options),
@@ -74,15 +76,57 @@ def test_voltage_beams_undo_the_gains_and_leave_the_dumps_alone(device, layout):
         np.testing.assert_array_equal(ours.vis, theirs.vis)
     starts, beams = rows(correlator)
     assert (starts, beams.dtype) == (list(range(300)), np.complex64)
+    expected = summed(voltages, gains=values, used=~flagged)
     for channel in range(3):
-        assert_close(beams[..., channel], summed(voltages, gains=values, used=~flagged)[..., channel], device)
+        assert_close(beams[..., channel], expected[..., channel], backend["device"])
+
+
+@pytest.mark.parametrize("period", [0, 1, 37, 128, 1000])
+@pytest.mark.parametrize(("antennas", "pols", "beams"), [(1, 1, 1), (13, 1, 17), (64, 2, 64), (139, 2, 35)])
+def test_any_number_of_antennas_and_beams(backend, antennas, pols, beams, period):
+    random, samples = np.random.default_rng(antennas), 1111
+    positions, toward = random.uniform(-2000, 2000, (antennas, 2)), random.uniform(-0.7, 0.7, (beams, 2))
+    telescope = Telescope(
+        tuple(map(str, range(antennas))), ("x", "y")[:pols], positions_m=tuple((*at, 0.0) for at in positions)
+    )
+    voltages = oracle.random_voltages(0, samples, 2, antennas * pols)
+    voltages[5] = -128
+    correlator = Correlator(
+        Array(telescope, Band(2, 1.4e9, 1e6), 1e6),
+        integration_samples=700,
+        chunk_samples=400,
+        beams=[{"l": east, "m": north} for east, north in toward],
+        beam_samples=period,
+        **backend,
+    )
+    correlator.push(voltages)
+    weights = np.exp(-2j * np.pi * np.multiply.outer([1.4e9, 1.401e9], positions @ toward.T / 299792458))
+    x = (voltages @ np.array([1, 1j])).reshape(samples, 2, antennas, pols)
+    expected = np.einsum("tcap,cab->tbpc", x, weights / antennas, optimize=True)
+    if period:
+        power = abs(expected) ** 2
+        expected = np.array([power[at : at + period].mean(axis=0) for at in range(0, samples, period)])
+    assert_close(rows(correlator)[1], expected, backend["device"])
+
+
+@pytest.mark.parametrize("period", [0, 10])
+def test_a_polarisation_with_no_input_in_use_gives_zeros(backend, period):
+    voltages = oracle.random_voltages(0, 10, 3, 10)
+    correlator = Correlator(ARRAY, integration_samples=10, beams=BEAMS, beam_samples=period, **backend)
+    correlator.control(mask_inputs=[1, 3, 5, 9])
+    correlator.push(voltages)
+    beams, expected = rows(correlator)[1], summed(voltages)[:, :, 0]
+    assert not beams[:, :, 1].any()
+    if period:
+        expected = (abs(expected) ** 2).mean(axis=0, keepdims=True)
+    assert_close(beams[:, :, 0], expected, backend["device"])
 
 
 @pytest.mark.parametrize(("period", "chunk"), [(1, 64), (7, 64), (100, 16), (300, 1000), (5000, 64)])
-def test_power_is_averaged_on_a_grid_over_the_samples_that_came(device, period, chunk):
+def test_power_is_averaged_on_a_grid_over_the_samples_that_came(backend, period, chunk):
     voltages = oracle.random_voltages(0, 1000, 3, 10)
     correlator = Correlator(
-        ARRAY, integration_samples=512, device=device, chunk_samples=chunk, beams=BEAMS, beam_samples=period
+        ARRAY, integration_samples=512, chunk_samples=chunk, beams=BEAMS, beam_samples=period, **backend
     )
     spans = (13, 410), (430, 450), (620, 990)
     for start, stop in spans:
@@ -90,9 +134,8 @@ def test_power_is_averaged_on_a_grid_over_the_samples_that_came(device, period, 
     came, power = np.concatenate([np.arange(*span) for span in spans]), abs(summed(voltages)) ** 2
     starts, beams = rows(correlator)
     assert (starts, beams.dtype) == (list(np.unique(came // period) * period), np.float32)
-    assert_close(
-        beams, np.array([power[came[came // period * period == at]].mean(axis=0) for at in starts]), device
-    )
+    expected = np.array([power[came[came // period * period == at]].mean(axis=0) for at in starts])
+    assert_close(beams, expected, backend["device"])
 
 
 def test_pointing_gains_and_masks_change_at_their_sample(device):

@@ -10,7 +10,7 @@ from nvrtc import ARCHITECTURES, compile_with_nvrtc
 from xengine.engine.fine_channels import FineChannels
 from xengine.kernels.channeliser import FilterBank
 from xengine.kernels.device import array_module, to_host
-from xengine.kernels.gpu import beam_power
+from xengine.kernels.gpu import beam_power, beams
 from xengine.kernels.gpu.channeliser import GpuFilterBank, filter_program, requantise_program
 from xengine.model.layout import SAMPLE_TYPES
 from xengine.model.stream import no_gaps
@@ -149,6 +149,7 @@ def test_the_channelisers_and_beamformers_sources_compile(capability):
         requantise_program(8),
         requantise_program(1),
         beam_power.PROGRAM,
+        *([beams.WEIGH, beams.VOLTAGES, beams.POWER] if capability >= 75 else []),
     ):
         log = compile_with_nvrtc(program.source(), [*program.all_options(), "--ptxas-options=-v"], capability)
         assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}, program  # all in registers

@@ -97,8 +97,7 @@ class Correlator(DumpProducer):
         beam_ports = [beam_item(beamformer)] if beamformer else []
         super().__init__("correlator", [(np.uint8, (form.item_bytes,))] * form.ports, beam_ports)
         self._beam_output = BeamOutput(self, 1, beamformer) if beamformer else None
-        step_samples = self._integrator.sizes.write if beamformer and device == "gpu" else 1
-        self._input = VoltageInput(self, form, clock, device, step_samples)
+        self._input = VoltageInput(self, form, clock, device)
         self._array = array
         self._retune_hz = 0.0
         self._samples_in = 0

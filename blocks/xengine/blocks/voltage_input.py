@@ -20,15 +20,14 @@ _MAX_BUFFER_ITEMS = 2**24
 _STEPS_PER_BUFFER = 4
 
 
-def buffer_items(form: PortFormat, device: str, step_samples: int = 1) -> int:
+def buffer_items(form: PortFormat, device: str) -> int:
     """The items that each port's buffer gets. A call costs the same whatever it moves, so they are many."""
     if form.item_bytes > _MAX_ITEM_BYTES:
         raise ValueError(f"an item of {form.item_bytes:,} bytes is more than the {_MAX_ITEM_BYTES:,} allowed")
     # Many ports make a call dear, and a wide stream needs long reads to keep its source's threads busy.
     sample_bytes = form.ports * form.item_bytes // form.layout.samples_per_item
     total = min(max(form.ports * 2**24, sample_bytes * 2**13, 2**28), 2**30) if device == "gpu" else 2**25
-    least = _STEPS_PER_BUFFER * max(step_samples // form.layout.samples_per_item, 1)
-    items = min(max(total // form.ports // form.item_bytes, least), _MAX_BUFFER_ITEMS)
+    items = min(max(total // form.ports // form.item_bytes, _STEPS_PER_BUFFER), _MAX_BUFFER_ITEMS)
     whole_pages = 4096 // math.gcd(form.item_bytes, 4096)
     return items + -items % whole_pages
 
@@ -36,16 +35,14 @@ def buffer_items(form: PortFormat, device: str, step_samples: int = 1) -> int:
 class VoltageInput:
     """Use within a step: `begin`, then `next_step` until it gives None, then `release`."""
 
-    def __init__(
-        self, block: Block, form: PortFormat, clock: Clock, device: str, step_samples: int = 1
-    ) -> None:
+    def __init__(self, block: Block, form: PortFormat, clock: Clock, device: str) -> None:
         self._block, self._pins = block, device == "gpu"
         self._per_item, self._unit, self._unit_bytes = (
             form.layout.samples_per_item,
             form.unit_samples,
             form.unit_bytes,
         )
-        self._buffer_items = buffer_items(form, device, step_samples)
+        self._buffer_items = buffer_items(form, device)
         self.aligner = Aligner(form.ports, clock, self._unit)
         self.fill = 0.0
         self._inputs: Ports = ()

@@ -8,14 +8,14 @@ from xengine.kernels.device import module_of
 from xengine.kernels.gpu import beam_power as on_gpu
 
 
-def add_power(beams: Any, scales: Any, offset: int, period: int, sums: Any) -> None:
+def add_power(beams: Any, offset: int, period: int, sums: Any) -> None:
     """Add the power of ``beams[channel, time, column]`` to float64 ``sums[period, column, channel]``.
 
-    The beams are complex64, and are taken times float32 ``scales[channel]``. Time 0 lies ``offset``
-    samples into the first period. The arrays are in C order, and every period is touched.
+    The beams are complex64. Time 0 lies ``offset`` samples into the first period. The arrays are in
+    C order, and every period is touched.
     """
     if module_of(beams) is not np:
-        return on_gpu.add_power(beams, scales, offset, period, sums)
+        return on_gpu.add_power(beams, offset, period, sums)
     starts = np.maximum(np.arange(len(sums)) * period - offset, 0)
     power = np.add.reduceat(beams.real**2 + beams.imag**2, starts, axis=1, dtype=np.float64)
-    sums += power.transpose(1, 2, 0) * scales.astype(np.float64) ** 2
+    sums += power.transpose(1, 2, 0)

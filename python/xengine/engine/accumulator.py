@@ -24,7 +24,7 @@ ROTATION_PIECE = {"cpu": 2**15, "gpu": 2**22}
 class Accumulator:
     """Sums stay exact integers for as long as the phases stay the same, and are rounded once.
 
-    All methods run within `Queues.computing`.
+    All methods run within `Queues.computing`. For int8 on a GPU, ``tiles`` holds the last chunk added.
     """
 
     def __init__(self, array: Array, sample: SampleType, chunk: int, device: str, kernel: str) -> None:
@@ -37,7 +37,7 @@ class Accumulator:
             self.kernel = "blas"
         elif device == "gpu":
             self._herk = TiledHerk(channels, self._inputs, kernel)
-            self._tiles = xp.zeros(tile_bytes(chunk, channels, self._inputs), np.int8)
+            self.tiles = xp.zeros(tile_bytes(chunk, channels, self._inputs), np.int8)
             self.kernel = self._herk.name
         else:
             self.kernel = kernel if kernel in cpu.available_paths() else cpu.available_paths()[0]
@@ -68,13 +68,13 @@ class Accumulator:
         level = self._sample.clip_level
         if self._herk:
             statistics = self._clipped, self._fourth, int(level)
-            corner_turn.corner_turn(chunk.voltages, chunk.first, chunk.samples, self._tiles, *statistics)
+            corner_turn.corner_turn(chunk.voltages, chunk.first, chunk.samples, self.tiles, *statistics)
             plain = whole_dump and self._phases is None and not len(chunk.gaps)
             if plain and self._herk.stores_means_of(chunk.samples):
                 self._means = self._xp.empty(self._shape, np.complex64)
-                self._herk.store_means(self._tiles, chunk.samples, self._means)
+                self._herk.store_means(self.tiles, chunk.samples, self._means)
             else:
-                self._herk.add(self._tiles, chunk.samples, self._sums)
+                self._herk.add(self.tiles, chunk.samples, self._sums)
         elif self.kernel == "blas":
             accumulate_wide(chunk.parts(self._sample.part), self._sums, self._clipped, self._fourth, level)
         else:

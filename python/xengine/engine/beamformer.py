@@ -9,18 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.engine import beam_weights
+from xengine.engine.beam_products import BeamProduct, GeneralProduct, TiledProduct
 from xengine.engine.queues import Event, Queues
 from xengine.engine.ring import Chunk
 from xengine.engine.steering import Steering
-from xengine.kernels import gemm
-from xengine.kernels.beam_power import add_power
 from xengine.kernels.gpu.send import send
 from xengine.model import Band, Clock
 from xengine.model.layout import SampleType
 
 # The most that a chunk's beams may take on the device.
 _CHUNK_BYTES = {"cpu": 2**26, "gpu": 5 * 2**29}
-_HOST_SECONDS = 0.01  # for a chunk with beams, on a slow host
 _PENDING_BYTES = 2**26
 _PENDING_RUNS = 2, 64
 
@@ -46,23 +44,26 @@ class _Pending(NamedTuple):
     on_device: Any
 
 
-def chunk_with_beams(steering: Steering, period: int, device: str, usual: int) -> int:
-    """On a GPU, beams multiply the host's work on each chunk, so chunks grow: most for a fast stream."""
-    fitting = max(_CHUNK_BYTES[device] // _sample_bytes(steering, period), 1)
-    is_fast = (steering.array.sample_rate_hz or 0) * _HOST_SECONDS > 2 * usual
-    growth = 1 if device == "cpu" else 4 if is_fast else 2
-    return min(usual * growth, 1 << (fitting.bit_length() - 1))
+def longest_chunk(steering: Steering, period: int, tiled: bool, device: str) -> int:
+    fitting = max(_CHUNK_BYTES[device] // max(_sample_bytes(steering, period, tiled), 1), 1)
+    return 1 << (fitting.bit_length() - 1)
 
 
-def beamformer_bytes(steering: Steering, period: int, chunk: int) -> int:
+def beamformer_bytes(steering: Steering, period: int, tiled: bool, chunk: int) -> int:
     """The weights and their making, a chunk's beams, and those on their way out."""
-    weights = 40 * steering.array.telescope.n_inputs * _row_values(steering)
-    return weights + chunk * _sample_bytes(steering, period) + _PENDING_BYTES if steering.beams else 0
+    if not steering.beams:
+        return 0
+    telescope, beams = steering.array.telescope, len(steering.beams)
+    # Tiled weights are padded to whole multiplies.
+    per_feed = 4 * (telescope.n_antennas + 3) * (beams + 15) if tiled else 40 * telescope.n_inputs * beams
+    weights = per_feed * telescope.n_pols * steering.array.band.channels
+    rows = 24 * _row_values(steering) + chunk * _sample_bytes(steering, period, tiled)
+    return weights + rows + _PENDING_BYTES
 
 
-def _sample_bytes(steering: Steering, period: int) -> int:
-    """A sample's voltages, and its share of the rows that are made of them."""
-    return _row_values(steering) * (8 + 32 // max(period, 1))
+def _sample_bytes(steering: Steering, period: int, tiled: bool) -> int:
+    """A sample's voltages where they are stored, and its share of the rows that are made of them."""
+    return _row_values(steering) * 32 // max(period, 1) + (0 if tiled else 8 * _row_values(steering))
 
 
 def _row_values(steering: Steering) -> int:
@@ -72,21 +73,27 @@ def _row_values(steering: Steering) -> int:
 class Beamformer:
     """``period`` is the samples in a row of power, or 0 for voltages. All but `collect` may use the device.
 
-    A beam is a column of the product for each polarisation, whose weights are zero for the other.
+    ``tiles`` are the herk's, where beams can be formed from them, and else None.
     """
 
     def __init__(
-        self, steering: Steering, period: int, sample: SampleType, chunk: int, queues: Queues
+        self, steering: Steering, period: int, sample: SampleType, chunk: int, tiles: Any, queues: Queues
     ) -> None:
-        self.period, self._part, self._queues = period, sample.part, queues
-        self.row_shape = len(steering.beams), steering.array.telescope.n_pols, steering.array.band.channels
-        self._voltages = queues.xp.empty(chunk * _row_values(steering), np.complex64)
+        telescope = steering.array.telescope
+        self.period, self._queues = period, queues
+        self.row_shape = len(steering.beams), telescope.n_pols, steering.array.band.channels
+        self._product: BeamProduct = (
+            GeneralProduct(self.row_shape, sample, chunk, queues.xp)
+            if tiles is None
+            else TiledProduct(self.row_shape, telescope.n_antennas, tiles)
+        )
+        self.needs_one_item = self._product.needs_one_item
         self._pending: deque[_Pending] = deque()
-        self._phases: Any = None
-        self._weights: Any = None
-        self._phases_from = self._next = 0
-        self._open_sums: Any = None  # of the row that ends after _next
-        self._open_samples = 0
+        self._pointed_from: int | None = None
+        self._is_weighed = False
+        # Of the periods that a chunk can touch. Between chunks, the first is under way and the rest are zero.
+        self._sums = queues.xp.zeros((chunk // period + 2 if period else 0, *self.row_shape), np.float64)
+        self._open_samples = self._next = 0
 
     @property
     def busy(self) -> bool:
@@ -103,26 +110,27 @@ class Beamformer:
     def steer(self, steering: Steering, clock: Clock, band: Band) -> None:
         self._steering, self._clock, self._band = steering, clock, band
         self.steady_samples = beam_weights.steady_samples(steering, clock, band)
+        self._frequencies_hz = band.frequencies_hz()
         self._factors = beam_weights.input_factors(steering, band)
-        self._phases = None
+        self._pointed_from = None
 
     def add(self, chunk: Chunk, start: int, restoring: Any) -> None:
-        """Within `Queues.computing`, take a chunk of one item that is no longer than ``steady_samples``.
+        """Within `Queues.computing` and after the herk, take a chunk no longer than ``steady_samples``.
 
         restoring: ``[channel, input]``, what brings its voltages back to those that arrived, or None.
         """
-        steady = self.steady_samples
-        if self._phases is None or (steady and not 0 <= start - self._phases_from <= steady - chunk.samples):
+        steady, pointed_from = self.steady_samples, self._pointed_from
+        if pointed_from is None or (steady and not 0 <= start - pointed_from <= steady - chunk.samples):
             time_ns = self._clock.time_ns(start + Fraction(steady, 2)) if steady else None
-            self._set_phases(beam_weights.delays_s(self._steering, time_ns))
-            self._phases_from = start
+            self._point(beam_weights.delays_s(self._steering, time_ns))
+            self._pointed_from = start
         self._form(chunk, start, restoring)
 
     def close_row(self) -> None:
         """End the row of power under way with the samples that it has."""
         if self._open_samples:
             with self._queues.computing():
-                self._publish(self._open_sums[None] / self._open_samples, self._next - 1)
+                self._finish_rows(1, self._open_samples, self._next - 1)
             self._open_samples = 0
 
     def collect(self, wait: bool) -> list[Beams]:
@@ -140,75 +148,56 @@ class Beamformer:
 
     def warm_up(self, chunk: Chunk, restoring: Any) -> None:
         """Take each path with a chunk, before the time is known, and leave no trace."""
-        self._set_phases(np.zeros((self._factors.shape[1], self.row_shape[0])))
+        self._point(np.zeros((self._factors.shape[1], self.row_shape[0])))
         for start in 0, chunk.samples, max(self.period - 1, 0):
             self._form(chunk, start, restoring)
         self.close_row()
         self.wait_until_idle()
         self._pending.clear()
-        self._phases = None
+        self._pointed_from = None
 
-    def _set_phases(self, delays_s: NDArray[np.float64]) -> None:
+    def _point(self, delays_s: NDArray[np.float64]) -> None:
         xp = self._queues.xp
-        turns = send(xp, self._band.frequencies_hz())[:, None, None] * send(xp, delays_s)
-        turns -= xp.rint(turns)
-        self._phases = xp.exp(turns.astype(np.float32) * np.complex64(2j * np.pi))
-        self._factors, self._weights = send(xp, self._factors), None
-
-    def _weigh(self, restoring: Any) -> None:
-        """Each channel's largest weight is 1, which suits half precision; ``_scales`` is the rest."""
-        xp, (beams, pols, channels) = self._queues.xp, self.row_shape
-        factors = self._factors if restoring is None else self._factors * restoring
-        self._scales = abs(factors).max(axis=1)
-        factors = factors / (self._scales + (self._scales == 0))[:, None]
-        feeds = (self._phases * factors[..., None]).reshape(channels, -1, pols, beams)
-        weights = xp.zeros((*feeds.shape, pols), np.complex64)
-        for pol in range(pols):
-            weights[:, :, pol, :, pol] = feeds[:, :, pol]
-        self._weights = weights.reshape(channels, -1, beams * pols)
-        if self._part == "i1" and self._queues.device == "gpu":  # for the tensor cores
-            self._weights = self._weights.view(np.float32).astype(np.float16).reshape(*self._weights.shape, 2)
+        self._frequencies_hz, self._factors = send(xp, self._frequencies_hz), send(xp, self._factors)
+        self._product.point(self._frequencies_hz, send(xp, delays_s))
+        self._is_weighed = False
 
     def _form(self, chunk: Chunk, start: int, restoring: Any) -> None:
-        if self._weights is None or restoring is not None:
-            self._weigh(restoring)
-        (beams, pols, channels), parts = self.row_shape, chunk.parts(self._part).swapaxes(0, 1)
-        voltages = self._voltages[: channels * chunk.samples * beams * pols].reshape(
-            channels, chunk.samples, -1
-        )
-        if self._part == "i1":
-            gemm(parts, self._weights, voltages, dtype="ci8")
-        else:
-            gemm(parts.astype(np.float32, order="C").view(np.complex64)[..., 0], self._weights, voltages)
+        if restoring is not None or not self._is_weighed:
+            self._product.weigh(self._factors if restoring is None else self._factors * restoring)
+            self._is_weighed = True
         if self.period:
-            self._integrate(voltages, start)
+            self._integrate(chunk, start)
         else:
-            self._publish(voltages.transpose(1, 2, 0) * self._scales, start)
+            self._publish(self._product.voltages(chunk), start)
 
-    def _integrate(self, voltages: Any, start: int) -> None:
-        (channels, samples, columns), period = voltages.shape, self.period
+    def _integrate(self, chunk: Chunk, start: int) -> None:
+        samples, period = chunk.samples, self.period
         if start < self._next or start // period != self._next // period:
             self.close_row()
         offset, self._next = start % period, start + samples
         whole, left = divmod(offset + samples, period)
-        sums = self._queues.xp.zeros((whole + bool(left), columns, channels), np.float64)
-        add_power(voltages, self._scales, offset, period, sums)
-        if self._open_samples:
-            sums[0] += self._open_sums
-        in_first = self._open_samples + min(samples, period - offset)
-        self._open_sums, self._open_samples = sums[-1], left if whole else in_first
+        self._product.add_power(chunk, offset, period, self._sums[: whole + bool(left)])
+        self._open_samples += min(samples, period - offset)
         if whole:
-            means = sums[:whole] / period
-            if in_first < period:
-                means[0] = sums[0] / in_first
-            self._publish(means, start)
+            self._finish_rows(whole, self._open_samples, start)
+            self._open_samples = left
+            if left:
+                self._sums[0] = self._sums[whole]
+                self._sums[whole].fill(0)
+
+    def _finish_rows(self, count: int, in_first: int, sample: int) -> None:
+        """Publish and empty the first sums, of which only the first may be short of a period."""
+        xp, sums = self._queues.xp, self._sums[:count]
+        if in_first < self.period:
+            sums[0] *= self.period / in_first
+        rows = xp.divide(sums, self.period, out=xp.empty(sums.shape, np.float32))
+        sums.fill(0)
+        self._publish(rows, sample)
 
     def _publish(self, rows: Any, sample: int) -> None:
         """Send rows to the host, of which the first holds this sample."""
-        rows = rows.astype(np.float32 if self.period else np.complex64, order="C", copy=False)
         (values,), downloaded = self._queues.download([rows])
         length = self.period or 1
-        beams = Beams(
-            values.reshape(-1, *self.row_shape), sample - sample % length, length, self._band, self._clock
-        )
+        beams = Beams(values, sample - sample % length, length, self._band, self._clock)
         self._pending.append(_Pending(beams, downloaded, rows))

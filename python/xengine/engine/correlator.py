@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from xengine.engine.beam_products import takes_tiles
 from xengine.engine.beam_weights import check_beams
-from xengine.engine.beamformer import Beams, beamformer_bytes, chunk_with_beams
+from xengine.engine.beamformer import Beams, beamformer_bytes, longest_chunk
 from xengine.engine.channeliser import ChannelisingIntegrator, channelised_sizes, channeliser_bytes
 from xengine.engine.delays import DelayModel
 from xengine.engine.fine_channels import DEFAULT_TAPS, FineChannels, fine_channels
@@ -71,16 +72,17 @@ def create_integrator(
     reach = clock.samples(steering.delays.longest_s()) if clock.sample_rate_hz else 0
     device = choose_device(device)
     sizes = choose_sizes(summed, device, reach, chunk_samples)
-    period = int(beam_samples)
+    period, tiled = int(beam_samples), takes_tiles(summed.layout.sample, device, kernel)
     if steering.beams and chunk_samples is None:
-        sizes = choose_sizes(summed, device, reach, chunk_with_beams(steering, period, device, sizes.chunk))
+        chunk = min(sizes.chunk, longest_chunk(steering, period, tiled, device))
+        sizes = choose_sizes(summed, device, reach, chunk)
     settings = int(integration_samples), clock, steering, device, kernel, period
     if fine is None:
-        extra = beamformer_bytes(steering, period, sizes.chunk)
+        extra = beamformer_bytes(steering, period, tiled, sizes.chunk)
         check_memory(form, device, sizes, steering.has_delays(), host_extra_bytes, extra)
         return Integrator(form, sizes, *settings)
     sizes = channelised_sizes(form, fine, device, sizes, reach)
-    extra = beamformer_bytes(steering, period, sizes.chunk) + channeliser_bytes(form, fine, sizes)
+    extra = beamformer_bytes(steering, period, tiled, sizes.chunk) + channeliser_bytes(form, fine, sizes)
     check_memory(summed, device, replace(sizes, capacity=0), False, host_extra_bytes, extra)
     return ChannelisingIntegrator(fine, form, sizes, *settings)
 

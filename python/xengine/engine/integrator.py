@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.engine.accumulator import Accumulator
+from xengine.engine.beam_products import takes_tiles
 from xengine.engine.beam_weights import check_beams
 from xengine.engine.beamformer import Beamformer
 from xengine.engine.gaps import Counts
@@ -65,7 +66,8 @@ class Integrator:
             self._ring, sample = self._allocate()
             self._accumulator = Accumulator(steering.array, sample, sizes.chunk, device, kernel)
             if steering.beams:
-                self.beams = Beamformer(steering, beam_samples, sample, sizes.chunk, self.queues)
+                tiles = self._accumulator.tiles if takes_tiles(sample, device, kernel) else None
+                self.beams = Beamformer(steering, beam_samples, sample, sizes.chunk, tiles, self.queues)
             self._steer(steering)
             if device == "gpu":
                 self._warm_up()
@@ -214,7 +216,8 @@ class Integrator:
             return
         with self.queues.computing():
             self._apply_delays((start + stop) / 2)
-            chunk = self._read(start, stop - start, self._accumulator.needs_one_item or bool(self.beams))
+            one_item = self._accumulator.needs_one_item or bool(self.beams and self.beams.needs_one_item)
+            chunk = self._read(start, stop - start, one_item)
             self._accumulator.add(chunk, whole_dump=chunk.samples == self._length)
             if self.beams:
                 self.beams.add(chunk, start, self._restoring_factors())

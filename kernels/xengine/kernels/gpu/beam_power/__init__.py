@@ -9,9 +9,9 @@ THREADS = 256
 SLICE_SAMPLES = 128
 
 
-def add_power(beams: Any, scales: Any, offset: int, period: int, sums: Any) -> None:
+def add_power(beams: Any, offset: int, period: int, sums: Any) -> None:
     channels, samples, columns = beams.shape
     slices = ceil_div(min(period, samples), SLICE_SAMPLES)
     shape = struct(channels, samples, columns, offset, period, len(sums), slices)
     grid = ceil_div(len(sums) * slices * channels * columns, THREADS)
-    PROGRAM.kernel("add_power")((grid,), (THREADS,), (beams, scales, sums, shape))
+    PROGRAM.kernel("add_power")((grid,), (THREADS,), (beams, sums, shape))

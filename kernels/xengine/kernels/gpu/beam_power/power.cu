@@ -1,4 +1,4 @@
-// Adds |scales[channel] * beams[channel, time, column]|^2 to sums[period, column, channel].
+// Adds |beams[channel, time, column]|^2 to sums[period, column, channel].
 // Time 0 lies `offset` samples into period 0.
 
 struct Power {
@@ -8,7 +8,7 @@ struct Power {
 // A period is cut into slices, which fill the GPU and are short enough to sum in single precision.
 constexpr int SLICE_SAMPLES = 128;
 
-extern "C" __global__ void add_power(const float2* __restrict__ beams, const float* scales, double* sums, Power p) {
+extern "C" __global__ void add_power(const float2* __restrict__ beams, double* sums, Power p) {
     i64 index = (i64)blockIdx.x * blockDim.x + threadIdx.x;
     i64 column = index % p.columns, channel = index / p.columns % p.channels;
     i64 slice = index / (p.columns * p.channels), period = slice / p.slices;
@@ -23,5 +23,5 @@ extern "C" __global__ void add_power(const float2* __restrict__ beams, const flo
         float2 value = beams[t * p.columns];
         sum += value.x * value.x + value.y * value.y;
     }
-    atomicAdd(sums + (period * p.columns + column) * p.channels + channel, (double)sum * scales[channel] * scales[channel]);
+    atomicAdd(sums + (period * p.columns + column) * p.channels + channel, (double)sum);
 }
