@@ -2,7 +2,7 @@
 
 A source that costs nothing feeds the correlator. Its dumps go to a null sink, or through the Flagger and
 the Calibrator to the host. The rate is that of the correlator's intake. The tail runs from the last
-sample to the last dump. Memory's growth is over the run's second half.
+sample to the last dump.
 Set CUPY_CACHE_DIR to an empty folder to see what compiling costs: it is part of the time to start.
 """
 
@@ -32,6 +32,7 @@ from xengine.blocks.dump_blocks import DumpFilter, DumpSink
 from xengine.blocks.dump_stream import ITEM_BYTES
 from xengine.blocks.voltage_source import VoltageSource
 from xengine.kernels.device import array_module, gpu_name, to_host
+from xengine.model.baselines import baseline_count
 from xengine.model.clock import parse_time
 from xengine.model.visibilities import ChannelRuns
 
@@ -71,7 +72,7 @@ class HostSink(DumpSink):
 
 
 def observe(case, lap, dumps, device):
-    """Bytes a second; the seconds of the start, the longest pause and the tail; and the memory's growth."""
+    """Bytes a second; the seconds of the start, the longest pause and the tail; and the bytes held."""
     began_s, reader = time.perf_counter(), FreeReader(case, lap, dumps * case.dump_samples)
     channel, _, baselines = checked_products(case)
     options = {"integration_samples": case.dump_samples, "phase_centre": CENTRE if case.tracks else None}
@@ -80,7 +81,8 @@ def observe(case, lap, dumps, device):
     stages = [stock.null_sink(ITEM_BYTES)]
     if case.calibrates:
         sky = [{"ra_deg": CENTRE[0], "dec_deg": CENTRE[1]}]
-        stages = [blocks.Flagger(device=device), blocks.Calibrator(sky=sky, device=device), HostSink("host")]
+        calibrator = blocks.Calibrator(sky=sky, solution_dumps=case.solution_dumps, device=device)
+        stages = [blocks.Flagger(device=device), calibrator, HostSink("host")]
     flowgraph.connect(VoltageSource("free", reader), correlator, probe, *stages)
     blocks.run_flowgraph(flowgraph)
     last = stages[-1] if case.calibrates else probe
@@ -89,8 +91,7 @@ def observe(case, lap, dumps, device):
     check_first_dump(reader, to_host(probe.vis)[baselines], counts[baselines])
     times_s, ends = np.array(reader.uploaded).T
     rate = (ends[-1] - ends[0]) * lap[0].nbytes / (times_s[-1] - times_s[0])
-    growth = probe.held_bytes[-1] - probe.held_bytes[len(probe.held_bytes) // 2]
-    return rate, times_s[0] - began_s, np.diff(times_s).max(), last.last_s - times_s[-1], growth
+    return rate, times_s[0] - began_s, np.diff(times_s).max(), last.last_s - times_s[-1], probe.held_bytes
 
 
 def on_gpu(names, seconds, least_dumps):
@@ -98,7 +99,7 @@ def on_gpu(names, seconds, least_dumps):
 
     failures, laps = 0, {}
     print(gpu_name())
-    print(f"{'case':24} GB/s upload share dumps  start s  pause s  tail s  growth MB")
+    print(f"{'case':24} GB/s upload share dumps  start s  pause s  tail s")
     for name in names:
         case = CASES[name]
         shape = case.antennas, case.channels, case.sample_type
@@ -108,15 +109,26 @@ def on_gpu(names, seconds, least_dumps):
         dump_s = case.dump_samples * lap[0].nbytes / ceiling
         dumps = max(math.ceil(seconds / dump_s), min(least_dumps, math.ceil(8 / dump_s)) * case.calibrates)
         try:
-            rate, start_s, pause_s, tail_s, growth = observe(case, lap, dumps, "gpu")
+            rate, start_s, pause_s, tail_s, _ = observe(case, lap, dumps, "gpu")
             shares = f"{rate / 1e9:4.1f} {ceiling / 1e9:6.1f} {rate / ceiling:5.0%} {dumps:5}"
             waits = f"{start_s:8.1f} {pause_s:8.2f} {tail_s:7.2f}"
-            print(f"{name:24} {shares} {waits} {growth / 1e6:10.0f}", flush=True)
+            print(f"{name:24} {shares} {waits}", flush=True)
         except Exception:
             failures += 1
             print(f"{name} failed: {traceback.format_exc(-3)}", flush=True)
         array_module("gpu").get_default_memory_pool().free_all_blocks()
     return failures
+
+
+def compare_memory(names):
+    """Peaks of host and GPU memory together. Dumps are cut short, since only their shape takes memory."""
+    print(f"{'case':24} dumps  first tenth MiB  whole run MiB")
+    for name in names:
+        case = replace(CASES[name], dump_s=CASES[name].dump_s / 4)
+        dump_bytes = 8 * case.channels * baseline_count(case.antennas * case.pols)
+        dumps = 10 * 3 * min(max(2**31 // dump_bytes, 1), 16)  # a tenth is three of the flagger's windows
+        held_mib = np.array(observe(case, noise_lap(case, 2**28), dumps, "gpu")[-1]) / 2**20
+        print(f"{name:24} {dumps:5} {held_mib[: len(held_mib) // 10].max():16.0f} {held_mib.max():14.0f}")
 
 
 def on_cpu():
@@ -147,7 +159,10 @@ def main():
     parser.add_argument("--seconds", type=float, default=2.0, help="the least length of each run")
     parser.add_argument("--dumps", type=int, default=24, help="dumps in a run that calibrates, up to 8 s")
     parser.add_argument("--cpu", action="store_true", help="time tracking on the CPU")
+    parser.add_argument("--memory", action="store_true", help="compare a long run's memory with its start's")
     args = parser.parse_args()
+    if args.memory:
+        return compare_memory(args.cases or ["dishes-all"])
     raise SystemExit(on_cpu() if args.cpu else on_gpu(args.cases or CASES, args.seconds, args.dumps))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from xengine.model import Array, Band, Layout, Site, Telescope, baseline_index
 from xengine.model.astrometry import SPEED_OF_LIGHT, icrs_to_enu
 from xengine.model.clock import parse_time
-from xengine.model.stream import Chunk, Span, no_gaps
+from xengine.model.stream import Chunk, LendingReader, Span, no_gaps
 
 SITE, START, CENTRE = Site(40.8, -121.5, 1000), "2024-03-01T10:00:00", (202.785, 30.509)
 
@@ -31,6 +31,7 @@ class Case:
     lost: float = 0.0
     tracks: bool = False
     calibrates: bool = False
+    solution_dumps: int = 1
 
     def array(self):
         places = (
@@ -53,6 +54,7 @@ ALL = {"tracks": True, "lost": 0.001, "calibrates": True}
 CASES = {
     "dishes": DISHES,
     "dishes-tracking": replace(DISHES, tracks=True),
+    "dishes-tracking-lost": replace(DISHES, tracks=True, lost=0.001),
     "dishes-lost-0.01%": replace(DISHES, lost=0.0001),
     "dishes-lost-1%": replace(DISHES, lost=0.01),
     "dishes-10ms": replace(DISHES, dump_s=0.01),
@@ -63,12 +65,15 @@ CASES = {
     "dipoles": DIPOLES,
     "dipoles-tracking": replace(DIPOLES, tracks=True),
     "dipoles-tracking-lost": replace(DIPOLES, tracks=True, lost=0.001),
+    "small": SMALL,
+    "small-tracking": replace(SMALL, tracks=True),
     "small-tracking-lost": replace(SMALL, tracks=True, lost=0.001),
     "huge": HUGE,
     "huge-tracking": replace(HUGE, tracks=True),
     "huge-tracking-lost": replace(HUGE, tracks=True, lost=0.001),
     "dishes-calibrated": replace(DISHES, calibrates=True),
     "dishes-all": replace(DISHES, **ALL),
+    "dishes-10ms-all": replace(DISHES, dump_s=0.01, solution_dumps=50, **ALL),
     "small-all": replace(SMALL, **ALL),
     "dipoles-all": replace(DIPOLES, **ALL),
     "huge-all": replace(HUGE, **ALL),
@@ -92,7 +97,7 @@ def noise_lap(case, least_bytes):
     return np.resize(pool, (samples, case.channels, case.antennas * case.pols))
 
 
-class FreeReader:
+class FreeReader(LendingReader):
     """Lends one lap of noise over and over. `uploaded` has when each chunk came back, and its end."""
 
     def __init__(self, case, lap, samples):
@@ -123,9 +128,6 @@ class FreeReader:
     def _returned(self, stop):
         self.uploaded.append((time.perf_counter(), stop))
         self._loans.release()
-
-    def close(self):
-        pass
 
     def _lose(self, first, samples):
         case = self.case

@@ -11,14 +11,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xengine.cluster.corner_turn import ROUND_BYTES, CornerTurn
 from xengine.cluster.gather import DumpGatherer, DumpSender
 from xengine.cluster.job import Job
 from xengine.model import Array, Layout, Visibilities
 from xengine.model.baselines import baseline_count
-from xengine.model.stream import Chunk, Span
+from xengine.model.stream import Chunk, LendingReader, Span
 
 ANTENNAS, CHANNELS = 64, 512
 LAYOUTS = {
@@ -27,7 +26,7 @@ LAYOUTS = {
 }
 
 
-class Untouched:
+class Untouched(LendingReader):
     """A reader that takes no time: it lends the same memory again and again, as bare MPI sends it."""
 
     def __init__(self, array: Array, layout: Layout, total_bytes: int) -> None:
@@ -42,12 +41,6 @@ class Untouched:
         first, items = self._done, self.lent_memory[:max_items]
         self._done = min(first + len(items) * self.layout.samples_per_item, self._samples)
         return Chunk(items, Span(first, self._done - first, last=self._done == self._samples), lambda: None)
-
-    def read_into(self, items: NDArray[np.uint8]) -> Span:
-        return self.lend(len(items)).span
-
-    def close(self) -> None:
-        pass
 
 
 def bare(

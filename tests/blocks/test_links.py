@@ -15,7 +15,7 @@ from xengine.blocks.dump_stream import ITEM_BYTES
 from xengine.blocks.voltage_source import VoltageSource
 from xengine.engine.queues import CudaQueues, Queues
 from xengine.model import Array, Clock, Flag, Layout
-from xengine.model.stream import Chunk, Span
+from xengine.model.stream import Chunk, LendingReader, Span, VoltageReader
 from xengine.operations.draining import STALLED_SECONDS, Drain
 from xengine.operations.signals import counted_signals
 from xengine.writers import read_dumps
@@ -24,7 +24,7 @@ ARRAY = Array.from_shape(4, 3, sample_rate_hz=1000)
 VOLTAGES = oracle.random_voltages(0, 1000, 3, 4)
 
 
-class Reader:
+class Reader(VoltageReader):
     """Gives VOLTAGES over and over in runs of 50, and waits at `limit` until that is raised."""
 
     array, layout, clock, total_samples = ARRAY, Layout(), ARRAY.clock(1_700_000_000 * 10**9), None
@@ -48,7 +48,7 @@ class Reader:
         pass
 
 
-class Lender(Reader):
+class Lender(Reader, LendingReader):
     returned = 0
 
     @property

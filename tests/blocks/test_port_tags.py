@@ -9,9 +9,9 @@ from test_correlator_block import assert_oracle, run, source
 import oracle
 from harness import Gather
 from xengine.blocks import Correlator, run_flowgraph, voltage_input
-from xengine.blocks.stragglers import Stragglers
 from xengine.blocks.voltage_input import VoltageInput
 from xengine.engine import silence
+from xengine.engine.stragglers import Stragglers
 from xengine.engine.timeline import Aligner
 from xengine.model import Array, Band, Flag, Telescope
 

@@ -19,7 +19,7 @@ from xengine.blocks.voltage_source import VoltageSource
 from xengine.captures.recording import RecordingWriter
 from xengine.model import Array, Band, Layout, Quantisation, Site, Telescope
 from xengine.model.metadata import describe
-from xengine.model.stream import Span, no_gaps
+from xengine.model.stream import Span, VoltageReader, no_gaps
 
 sigmf = pytest.importorskip("sigmf")
 
@@ -28,7 +28,7 @@ ARRAY = Array(TELESCOPE, Band(3, 1e8 / 3, 1e6 / 3, channel_offset=5), 1e6 / 3)
 CLOCK = ARRAY.clock(START_NS + 1)
 
 
-class Script:
+class Script(VoltageReader):
     """A live reader of noise in the given spans."""
 
     array, clock, total_samples = ARRAY, CLOCK, None

@@ -19,7 +19,7 @@ from xengine.cluster.joint_array import side_by_side
 from xengine.kernels.cpu.copy_rows import copy_rows, whole_lines
 from xengine.model import Array, Band, Clock, Layout, Telescope
 from xengine.model.quantisation import Quantisation
-from xengine.model.stream import Span, no_gaps
+from xengine.model.stream import Span, VoltageReader, no_gaps
 from xengine.model.visibilities import ChannelRuns
 
 RATE_HZ, CHANNELS, POLS = 1000.0, 5, 2
@@ -27,7 +27,7 @@ EPOCH_NS = 10**18
 ORDERS = ["time,channel,input", "antenna,channel,time,pol", "channel,pol,time,antenna", "input,time,channel"]
 
 
-class Scripted:
+class Scripted(VoltageReader):
     """A reader of ``voltages`` [time, channel, antenna, pol, byte], which gives the spans that it is fed."""
 
     total_samples = None
@@ -314,6 +314,18 @@ def test_rows_are_copied_both_ways_and_nothing_beside_them(row_bytes):
     copy_rows((back[:2, 2:-3], target[:6, 1:-2]), (back[2:, 2:-3], target[6:, 1:-2]))
     assert target[:, 1:-2].tobytes() == source[:, 2:-3].tobytes() == back[:, 2:-3].tobytes()
     assert np.count_nonzero(target) == np.count_nonzero(back) == 12 * row_bytes
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("past_cache", [False, True])
+def test_large_copies_are_shared_out_with_no_row_missed(threads, past_cache):
+    rng = np.random.default_rng(0)
+    narrow, wide = (rng.integers(1, 256, (37, 211 * row_bytes), np.uint8) for row_bytes in (64, 128))
+    target = whole_lines(37 * 211, 256)
+    target.fill(0)
+    copy_rows((target[:, :64], narrow), (target[:, 128:], wide), past_cache=past_cache, threads=threads)
+    assert target[:, :64].tobytes() == narrow.tobytes() and target[:, 128:].tobytes() == wide.tobytes()
+    assert not target[:, 64:128].any()
 
 
 @pytest.mark.parametrize(("row_bytes", "start"), [(64, 0), (192, 0), (64, 16), (48, 0), (1024, 0)])

@@ -58,7 +58,7 @@ class _World:
 class ThreadJob(Job):
     def __init__(self, post, rank, size):
         self.rank, self.size, self.world = rank, size, _World(post, rank, size)
-        self._post, self._shares = post, 0
+        self.ranks_on_host, self._post, self._shares = size, post, 0
 
     def announce(self, topic, value=None):
         self._post.notices[topic].setdefault(self.rank, value)

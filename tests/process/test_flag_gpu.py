@@ -11,6 +11,7 @@ from flag_scenes import as_dumps, flags_of, run, scene
 from nvrtc import ARCHITECTURES, compile_with_nvrtc
 from xengine.kernels import device as devices
 from xengine.kernels.flagging import averaging, causes, compact, gpu_search
+from xengine.kernels.gpu import send
 from xengine.model import Band, Flag
 from xengine.model.visibilities import ChannelRuns
 from xengine.process import Averager, Flagger
@@ -26,6 +27,7 @@ def gpu(request, monkeypatch):
         monkeypatch.setitem(sys.modules, "cupy", cuda_on_cpu.CUPY)
         monkeypatch.setitem(sys.modules, "cupyx", cuda_on_cpu.CUPYX)
         monkeypatch.setattr(devices, "why_no_gpu", lambda: None)
+        monkeypatch.setattr(send, "_read_across_the_bus", lambda xp, values: xp.asarray(values))
     devices.array_module.cache_clear()
     yield
     devices.array_module.cache_clear()

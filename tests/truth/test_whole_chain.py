@@ -14,14 +14,14 @@ from xengine.blocks.voltage_source import VoltageSource
 from xengine.model import Layout
 from xengine.model.array_file import load_array
 from xengine.model.clock import parse_time
-from xengine.model.stream import Span
+from xengine.model.stream import Span, VoltageReader
 
 SCAN_SAMPLES, PACKET_SAMPLES, NOISE = 2**14, 256, 2.0
 CALIBRATOR = Star(*HIGH_IN_THE_SKY, flux=1.5)
 TARGET_FIELD = HIGH_IN_THE_SKY[0] + 3, HIGH_IN_THE_SKY[1] - 3.5
 
 
-class LossyReader:
+class LossyReader(VoltageReader):
     def __init__(self, array, layout, clock, items, gaps):
         self.array, self.layout, self.clock, self.total_samples = array, layout, clock, len(items)
         self.items, self.gaps, self.done = items, gaps, 0

@@ -1,5 +1,6 @@
 """The correlator block."""
 
+import gc
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -127,6 +128,19 @@ class Correlator(DumpProducer):
     def end_input(self) -> None:
         self._input.end()
 
+    def start(self) -> bool:
+        super().start()
+        if self._engine.plan.device == "gpu":
+            # A full collection would search all that the imports made, and idle the bus for 30 to 150 ms.
+            gc.collect()
+            gc.freeze()
+        return True
+
+    def stop(self) -> bool:
+        if self._engine.plan.device == "gpu":
+            gc.unfreeze()
+        return super().stop()
+
     def close(self) -> None:
         engine = self._engine
         if self.ending is Ending.RAN_ITS_COURSE and not self._output.ended:
@@ -160,6 +174,10 @@ class Correlator(DumpProducer):
         return WORK_CALLED_PRODUCE
 
     def produce_dumps(self, inputs: Ports) -> None:
+        with self._engine.queues.inspecting():
+            self._correlate(inputs)
+
+    def _correlate(self, inputs: Ports) -> None:
         engine, samples_before = self._engine, self._samples_in
         self._input.begin(inputs)
         if engine.alignment:

@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from xengine.blocks.base import STEP_SECONDS, WORK_DONE, Block, Ports
 from xengine.blocks.dump_ports import DumpInput, DumpOutput
 from xengine.blocks.dump_stream import BUFFER_ITEMS, ITEM
@@ -203,6 +205,11 @@ class DumpSink(Block):
 
     def progress(self) -> int:
         return self.dumps_in
+
+    def warm_up(self, example: Visibilities) -> None:
+        """Locking host memory holds up every thread's GPU calls, so stock CuPy's pool with a dump's worth."""
+        whole = example.vis.view(np.int64)
+        example.changed(counts=whole, flags=whole.astype(np.uint16)).on("cpu")
 
     def start(self) -> bool:
         self._ended = False

@@ -19,10 +19,6 @@ class PacketSource(VoltageSource):
         super().__init__(name, reader)
         self.port = reader.addresses[0].port if reader.addresses else None
 
-    def open(self) -> None:
-        super().open()
-        self.reader.start()
-
     def request_end(self) -> None:
         # The reader marks the end itself, once the packets that it holds have gone out.
         self.reader.request_end()

@@ -114,7 +114,7 @@ class Pipeline:
         tracks = keywords.get("phase_centre") or keywords.get("scans")
         if is_timed and (tracks or keywords.get("beams")):
             keywords["start_time"] = format_time(reader.clock.time_ns(0))
-        elif tracks and not getattr(reader, "brings_epoch", False):
+        elif tracks and not reader.brings_epoch:
             reader.clock.time_ns(0)  # refuses, and says what is missing
         correlator = blocks.Correlator(reader.array, layout=reader.layout, **keywords)
         self.flowgraph.connect(source, correlator)

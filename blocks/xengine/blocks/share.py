@@ -10,7 +10,7 @@ from gnuradio import gr
 from xengine.blocks.adapters import SinkBlock, SourceBlock, StageBlock
 from xengine.blocks.base import Block
 from xengine.blocks.capture_source import CaptureSource
-from xengine.blocks.packet_source import open_packet_source
+from xengine.blocks.packet_source import PacketSource, open_packet_source
 from xengine.blocks.rank_source import RankSource
 from xengine.blocks.voltage_source import VoltageSource
 from xengine.captures import open_capture
@@ -85,6 +85,7 @@ class _RankShare(Share):
         if self._rank.gathers:
             return RankSource(source.name(), CommonEnd(self._job, source.reader), real_time=real_time)
         if self.observation.is_live and self.observation.keywords(CorrelatorSettings).get("scans"):
+            assert isinstance(source, PacketSource)
             return RankSource(source.name(), CommonStart(self._job, source.reader))
         return source
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.blocks.base import STEP_SECONDS, Block, Ports
-from xengine.blocks.clock_resets import ClockResets
 from xengine.blocks.links import Inbox
 from xengine.blocks.tags import read_marks
 from xengine.engine import timeline
+from xengine.engine.clock_resets import ClockResets
 from xengine.engine.pinning import pin, unpin
 from xengine.model.stream import Chunk
 

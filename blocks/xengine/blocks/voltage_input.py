@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.blocks.base import Block, Ending, Port, Ports, block_named
-from xengine.blocks.clock_resets import ClockResets
 from xengine.blocks.links import Inbox, linked_output, readers_of
-from xengine.blocks.stragglers import Stragglers, next_index
 from xengine.blocks.voltage_feeds import ChunkFeed, Loan, StreamFeed
 from xengine.blocks.wiring import End, Wiring
+from xengine.engine.clock_resets import ClockResets
 from xengine.engine.lending import CHUNKS_IN_FLIGHT
 from xengine.engine.queues import Event
 from xengine.engine.ring import PortFormat
 from xengine.engine.silence import SILENT_SECONDS, SilenceWatch
+from xengine.engine.stragglers import Stragglers, next_index
 from xengine.engine.timeline import Aligner, Marks, Step
 from xengine.model import Clock
 
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 
 _MAX_ITEM_BYTES = 2**30
 _MAX_BUFFER_ITEMS = 2**24
+# They keep the bus busy while the block's thread is held up, and leave the source room to fill the next.
+_COPIES_AHEAD = CHUNKS_IN_FLIGHT - 2
 # What a few slow radios get on a CPU. More would only push the samples out of the cache.
 _SLACK_SECONDS = 0.25
 # The stock sources that can wait, and so are never left behind.
@@ -190,15 +192,15 @@ class VoltageInput(Port):
         ]
 
     def release(self, copied: Event) -> None:
-        """Give back what earlier steps took. This step's copy runs on, so that the bus is never idle."""
+        """Give back what has been copied. The latest copies run on, so that the bus is never idle."""
         taken = [
             (port.arrived if port.ended else port.taken) // self._per_item for port in self.aligner.ports
         ]
-        is_new = taken != self._released
-        if is_new:
+        most_left = len(self._copying) - 1  # with nothing new, there is time to wait for the oldest
+        if taken != self._released:
             self._copying.append((copied, taken))
-            self._released = taken
-        while self._copying and (len(self._copying) > is_new or self._copying[0][0].done):
+            self._released, most_left = taken, _COPIES_AHEAD
+        while self._copying and (len(self._copying) > most_left or self._copying[0][0].done):
             event, items = self._copying.popleft()
             event.synchronize()
             self._feed.give_back(items)

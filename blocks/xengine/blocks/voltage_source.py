@@ -18,7 +18,6 @@ from xengine.blocks.voltage_input import VoltageInput, VoltageOutput
 from xengine.blocks.wiring import End, Wiring
 from xengine.engine.lending import Lender
 from xengine.engine.timeline import Marks
-from xengine.model.stage import Step
 from xengine.model.stream import Chunk, Span, VoltageReader
 
 logger = logging.getLogger(__name__)
@@ -31,12 +30,11 @@ class VoltageSource(Block):
     """One output, whose items are those of the reader's layout. ``real_time`` paces it to the sample rate.
 
     Where only our own blocks read it, they borrow the reader's memory and GNU Radio's buffer is not used.
-    A reader that is also a `Step` has its controls, counters, summary and shortfall passed on.
+    The reader's controls, counters, summary and shortfall are passed on.
     """
 
     def __init__(self, name: str, reader: VoltageReader, *, real_time: bool = False) -> None:
-        self._step = reader if isinstance(reader, Step) else Step()
-        self.controls = self._step.controls
+        self.controls = reader.controls
         super().__init__(name, [], [(np.uint8, (reader.layout.item_bytes(reader.array),))])
         self.reader = reader
         self.samples_out = 0
@@ -48,30 +46,30 @@ class VoltageSource(Block):
         self._ended = self._was_closed = False
 
     def counters(self) -> dict[str, Any]:
-        return {"samples_read": self.samples_out} | self._step.counters()
+        return {"samples_read": self.samples_out} | self.reader.counters()
 
     def summary(self) -> list[str]:
-        return self._step.summary()
+        return self.reader.summary()
 
     def shortfall(self) -> str | None:
-        return self._step.shortfall()
+        return self.reader.shortfall()
 
     def progress(self) -> int:
         return self.samples_out
 
     def prepare_change(self, request: Mapping[str, Any]) -> Callable[[], object]:
-        return self._step.prepare_change(request)
+        return self.reader.prepare_change(request)
 
     def open(self) -> None:
-        if self._was_closed and not self._ended and (reopen := getattr(self.reader, "reopen", None)):
-            reopen()
+        if self._was_closed and not self._ended:
+            self.reader.reopen()
+        self.reader.start()
         self._paced_from_s = time.monotonic() - self._passed_seconds()
 
     def close(self) -> None:
         self._was_closed = True
-        readers_are_done = self.ending is Ending.RAN_ITS_COURSE and not self._ended  # as after the last scan
-        if readers_are_done and (skip_the_rest := getattr(self.reader, "skip_the_rest", None)):
-            skip_the_rest()
+        if self.ending is Ending.RAN_ITS_COURSE and not self._ended:  # as after the last scan
+            self.reader.skip_the_rest()
         self.reader.close()
 
     def step(self, inputs: Ports, outputs: Ports) -> int:
@@ -99,7 +97,7 @@ class _Output(VoltageOutput):
 
     def __init__(self, block: Block, reader: VoltageReader) -> None:
         super().__init__(block)
-        self.is_live = getattr(reader, "is_live", False)
+        self.is_live = reader.is_live
         self.owes_a_ring = False
         self.passed_samples = 0  # gaps included
         self._reader = reader

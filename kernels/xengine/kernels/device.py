@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 logger = logging.getLogger(__name__)
 
 DEVICES = ("auto", "cpu", "gpu")
+_MOST_STAGED_BYTES = 2**24
 
 DeviceArray: TypeAlias = NDArray[Any]
 """A numpy or a CuPy array. CuPy mirrors numpy's interface and ships no types, so numpy's stand for both."""
@@ -84,8 +85,14 @@ def module_of(array: DeviceArray) -> ModuleType:
 
 
 def to_host(array: DeviceArray) -> NDArray[Any]:
-    """A numpy array, from either module's."""
-    return array if module_of(array) is np else cast(Any, array).get()
+    """A numpy array in ordinary memory, from either module's."""
+    if module_of(array) is np:
+        return array
+    # A download into ordinary memory holds up every thread's GPU calls while it waits for its stream.
+    if array.nbytes <= _MOST_STAGED_BYTES:
+        return to_device(array, "cpu").copy()
+    wait_for_device(array)
+    return cast(Any, array).get()
 
 
 def to_device(array: DeviceArray, device: str) -> DeviceArray:

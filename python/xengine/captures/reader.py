@@ -16,7 +16,7 @@ from xengine.captures.capture import Capture, Job, Run
 from xengine.captures.file_store import FileStore
 from xengine.captures.rows import THREADS, Rows
 from xengine.model import Array, Clock, Layout
-from xengine.model.stream import Gaps, Span
+from xengine.model.stream import Gaps, Span, VoltageReader
 
 _MAX_READ_BYTES = 2**30
 _MAX_LAP_SECONDS = 0.05
@@ -44,8 +44,8 @@ class _Stretch:
     runs: list[list[Run]]
 
 
-class CaptureReader:
-    """A `VoltageReader` of a capture.
+class CaptureReader(VoltageReader):
+    """The samples of a capture.
 
     The array's band starts at ``first_channel`` of the stored one.
     ``loop`` starts again at the end with time running on, until sample ``loop_stop`` if that is given.

@@ -22,7 +22,7 @@ from xengine.model import Array, Layout, sky
 from xengine.model.array_file import declared_array
 from xengine.model.astrometry import EARTH_ROTATION_RATE, SPEED_OF_LIGHT, horizon_vector
 from xengine.model.clock import parse_time
-from xengine.model.stream import Gaps, Span
+from xengine.model.stream import Gaps, Span, VoltageReader
 
 __all__ = ["Interference", "Simulator"]
 
@@ -37,7 +37,7 @@ _BLOCKS_PER_READ = 16
 _GAINS, _NOISE, _SIGNALS, _LOSSES, _OFFSETS = range(5)
 
 
-class Simulator:
+class Simulator(VoltageReader):
     """A `VoltageReader` of int8 ``[time, channel, input, re/im]``. A seed fixes every byte.
 
     array: what it lacks of positions, site and frequencies is made up; ``self.array`` is the result.

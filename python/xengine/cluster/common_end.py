@@ -16,7 +16,7 @@ _WAIT_SECONDS = 0.01
 
 
 class CommonEnd(Relay):
-    """A `VoltageReader` that reads on to where the furthest rank had come, so that all their dumps join."""
+    """Reads on to where the furthest rank had come, so that all their dumps join."""
 
     def __init__(self, job: Job, own: VoltageReader) -> None:
         super().__init__(own)

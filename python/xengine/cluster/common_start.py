@@ -3,16 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from xengine.cluster import first_dump
 from xengine.cluster.job import Job
 from xengine.cluster.parcels import gaps_within
 from xengine.cluster.relay import Relay
-from xengine.model.stream import Chunk, Span
+from xengine.model.stream import Chunk, LendingReader, Span
 
 _TOPIC = "first sample"
 _NAP_SECONDS = 0.002
@@ -20,15 +16,15 @@ _NAP_SECONDS = 0.002
 _MOST_APART_SECONDS = 5.0
 
 
-class CommonStart(Relay):
-    """A `LendingReader` that leaves out the packets' samples before the latest of the ranks' first.
+class CommonStart(Relay, LendingReader):
+    """Leaves out the packets' samples before the latest of the ranks' first.
 
     A rank that has no packets is waited for only briefly, by the clock ``now``.
     """
 
-    own: Any
+    own: LendingReader
 
-    def __init__(self, job: Job, own: Any, now: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, job: Job, own: LendingReader, now: Callable[[], float] = time.monotonic) -> None:
         super().__init__(own)
         self.array, self.layout, self.clock = own.array, own.layout, own.clock
         self.total_samples, self.lent_memory = own.total_samples, own.lent_memory
@@ -46,7 +42,7 @@ class CommonStart(Relay):
         return super().summary() + [words] * bool(self._left_out)
 
     def lend(self, max_items: int) -> Chunk:
-        chunk: Chunk = self._first or self.own.lend(max_items)
+        chunk = self._first or self.own.lend(max_items)
         if not chunk.span.samples:
             return chunk
         if self._too_early is None:
@@ -64,9 +60,6 @@ class CommonStart(Relay):
             return self._from(self._too_early.stop, chunk)
         self._too_early = range(0)  # for good, even if the timestamps restart
         return chunk
-
-    def read_into(self, items: NDArray[np.uint8]) -> Span:
-        return self.lend(len(items)).move_into(items)
 
     def _from(self, start: int, chunk: Chunk) -> Chunk:
         span, per_item = chunk.span, self.layout.samples_per_item

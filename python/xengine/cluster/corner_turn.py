@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xengine.cluster.job import Job, nap
 from xengine.cluster.joint_array import check_alike, side_by_side
@@ -21,7 +20,7 @@ from xengine.cluster.rounds import Offer, Round, Rounds
 from xengine.cluster.shuffle import Shuffle
 from xengine.kernels.cpu.copy_rows import whole_lines
 from xengine.model import Clock, Layout, Telescope
-from xengine.model.stream import Chunk, Gaps, Span, VoltageReader, no_gaps
+from xengine.model.stream import Chunk, Gaps, LendingReader, Span, VoltageReader, no_gaps
 
 logger = logging.getLogger(__name__)
 
@@ -36,8 +35,8 @@ _OFFER_SECONDS = 0.02
 _PACED_ROUND_SECONDS = 0.1  # a request to end waits for the round under way
 
 
-class CornerTurn(Relay):
-    """A `LendingReader` of this rank's channels. Every rank makes one, from the reader of its antennas.
+class CornerTurn(Relay, LendingReader):
+    """A reader of this rank's channels. Every rank makes one, from the reader of its antennas.
 
     The antennas follow each other in the order of the ranks. ``telescope`` describes them all; by
     default the readers do. Where one rank lacks samples that another has, its antennas have a gap.
@@ -107,7 +106,7 @@ class CornerTurn(Relay):
     def request_end(self) -> None:
         # A rank that left on its own would strand the others in a round. Packets are drained first.
         if self.is_live:
-            self.own.request_end()  # type: ignore[attr-defined]
+            self.own.request_end()
         else:
             self._stopping = True
 
@@ -120,9 +119,6 @@ class CornerTurn(Relay):
                 return Chunk(self.lent_memory[0, :0], Span(0, 0), _keep)
             nap(self._active_at)
         return chunk
-
-    def read_into(self, items: NDArray[np.uint8]) -> Span:
-        return self.lend(len(items)).move_into(items)
 
     def close(self) -> None:
         self._outbox.close()

@@ -59,6 +59,7 @@ class Job:
             )
         if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
             raise OSError("this MPI library was built without MPI_THREAD_MULTIPLE")
+        self.ranks_on_host: int = self.world.Split_type(MPI.COMM_TYPE_SHARED).size
         self._lock = threading.Lock()
         self._notices: defaultdict[str, dict[int, Any]] = defaultdict(dict)
         self._shares = 0

@@ -3,39 +3,38 @@
 from collections.abc import Mapping
 from typing import Any
 
-from xengine.model.stage import Change, Step
+from xengine.model.stage import Change
 from xengine.model.stream import VoltageReader
 
 
-class Relay(Step):
-    """Passes on the controls, counters and reports of ``own``, where that has any."""
+class Relay(VoltageReader):
+    """Passes on the controls, counters and reports of ``own``."""
 
     def __init__(self, own: VoltageReader) -> None:
         self.own = own
-        self.is_live: bool = getattr(own, "is_live", False)
-        self.brings_epoch: bool = getattr(own, "brings_epoch", False)
-        self._own_step = own if isinstance(own, Step) else Step()
-        self.controls = self._own_step.controls
+        self.is_live, self.brings_epoch, self.controls = own.is_live, own.brings_epoch, own.controls
+
+    def start(self) -> None:
+        self.own.start()
 
     def request_end(self) -> None:
         """From any thread: end this rank's stream where the other ranks' will end."""
         raise NotImplementedError
 
     def skip_the_rest(self) -> None:
-        if skip := getattr(self.own, "skip_the_rest", None):
-            skip()
+        self.own.skip_the_rest()
 
     def prepare_change(self, request: Mapping[str, Any]) -> Change:
-        return self._own_step.prepare_change(request)
+        return self.own.prepare_change(request)
 
     def counters(self) -> dict[str, Any]:
-        return self._own_step.counters()
+        return self.own.counters()
 
     def summary(self) -> list[str]:
-        return self._own_step.summary()
+        return self.own.summary()
 
     def shortfall(self) -> str | None:
-        return self._own_step.shortfall()
+        return self.own.shortfall()
 
     def close(self) -> None:
         self.own.close()

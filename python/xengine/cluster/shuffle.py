@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from xengine.model import Layout
 _DIRECT_BYTES = 2**17
 # Gathered messages are about this long at most, so that they are still in the cache when they are unpacked.
 _GATHERED_BYTES = 2**21
+_MOST_THREADS = 4
 
 Bytes = NDArray[np.uint8]
 
@@ -38,6 +40,7 @@ class Shuffle:
         self._job, self._layout, self._pols = job, layout, pols
         self._antennas, self._channels = antennas, channels
         self._run_bytes = functools.cache(self._count_run_bytes)
+        self._threads = min(max(len(os.sched_getaffinity(0)) // job.ranks_on_host, 1), _MOST_THREADS)
         self._staging: dict[tuple[int, int], Bytes] = {}
         column_bytes = layout.samples_per_item * pols * layout.sample.size
         self._items_at_once = most_items  # which all ranks must work out alike
@@ -75,14 +78,14 @@ class Shuffle:
             for receiver in (*range(job.rank + 1, job.size), *range(job.rank)):
                 block = self._block(own, "channel", job.rank, receiver)
                 if (room := self._staging.get((job.rank, receiver))) is not None:
-                    copy_rows((packed := room[:, : block.size], block))
+                    copy_rows((packed := room[:, : block.size], block), threads=self._threads)
                     block = packed
                 pieces = self._pieces(block, job.rank, receiver)
                 requests += [job.world.Isend(piece, receiver, VOLTAGE_TAG) for piece in pieces]
             kept = self._block(own, "channel", job.rank, job.rank)
             to_unpack.append((self._block(target, "antenna", job.rank, job.rank), kept))
         yield from job.until_done(requests, is_moving=True)
-        copy_rows(*to_unpack, past_cache=True)
+        copy_rows(*to_unpack, past_cache=True, threads=self._threads)
 
     def _count_run_bytes(self, axis: str, sender: int, receiver: int) -> int:
         """The bytes of a block from an axis inward, which are contiguous where only that axis is cut."""

@@ -4,6 +4,7 @@ from xengine.kernels.calibration.correct import flag_baselines
 from xengine.kernels.calibration.packed import Rows
 from xengine.kernels.channeliser import FULL_SCALE
 from xengine.kernels.device import DeviceArray, module_of, to_host, wait_for_device
+from xengine.kernels.gpu.send import send
 from xengine.model import Flag, Visibilities
 from xengine.model.baselines import auto_baselines
 
@@ -18,7 +19,7 @@ def with_clipping_flagged(dump: Visibilities, steps: DeviceArray) -> Visibilitie
     if not clipped.any():
         return dump
     xp = module_of(dump.vis)
-    autos = xp.asarray(auto_baselines(dump.telescope.n_inputs))
+    autos = send(xp, auto_baselines(dump.telescope.n_inputs))
     total = to_host(dump.vis.take(autos, axis=1)).real.astype(float) * dump.samples
     spoiled = clipped * (FULL_SCALE * to_host(steps).astype(float)) ** 2 > _MOST_CLIPPED_POWER * total
     if not spoiled.any():

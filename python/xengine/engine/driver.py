@@ -30,7 +30,7 @@ from xengine.engine.sizing import require_memory, ring_bytes
 from xengine.engine.steering import Steering
 from xengine.kernels.delay.taps import TAPS_BEFORE
 from xengine.kernels.device import DeviceArray
-from xengine.model import Clock, Visibilities
+from xengine.model import Clock, Visibilities, astrometry
 from xengine.model.stream import Gaps
 
 logger = logging.getLogger(__name__)
@@ -354,6 +354,8 @@ class Engine:
         zeros = np.zeros(steering.array.telescope.n_inputs)
         sample_s = 1 / samples_per_second(self._stream_clock, plan.form.array.band)
         compile_kernels(plan, self._dumps.accumulator, self.queues)
+        if steering.array.telescope.site:
+            astrometry.load_tables()
         with self.queues.computing():
             for lags in zeros, zeros + 1, np.linspace(0.2, 0.4, len(zeros)):
                 delays = Delays(lags * sample_s, zeros)

@@ -16,6 +16,7 @@ from xengine.engine.plan import Plan
 from xengine.engine.queues import Event, Queues
 from xengine.engine.steering import Steering
 from xengine.kernels.device import DeviceArray, module_of, to_host
+from xengine.kernels.gpu.send import send
 from xengine.model import Band, Clock, Flag, Visibilities, astrometry
 from xengine.model.baselines import auto_baselines, baseline_count
 from xengine.model.clock import format_time
@@ -184,7 +185,7 @@ def input_levels(dump: Visibilities) -> tuple[NDArray[np.float64], NDArray[np.fl
     """Each input's mean power over the band, and the share of its samples that were saturated."""
     assert dump.clipped is not None
     xp, stored = module_of(dump.vis), dump.stored_arrays()["counts"]
-    autos = xp.asarray(auto_baselines(dump.telescope.n_inputs))
+    autos = send(xp, auto_baselines(dump.telescope.n_inputs))
     rows = stored.rows if isinstance(stored, ChannelRuns) else stored
     counts = to_host(rows.take(autos, axis=1) if rows.shape[1] > 1 else rows)
     power = to_host(dump.vis.take(autos, axis=1)).real

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from xengine.kernels.device import module_of, to_host
 from xengine.kernels.flagging.compact import Compact, gather
+from xengine.kernels.gpu.send import send
 from xengine.model import Flag, Visibilities, baseline_index, baseline_inputs
 from xengine.model.continuity import same_setup
 
@@ -106,7 +107,7 @@ class FringeWatch:
     def _measure(self, dump: Visibilities) -> _Fringes:
         xp, (i, j), channels = module_of(dump.vis), self._pairs.T, dump.band.channels
         baselines = np.concatenate([baseline_index(i, j), baseline_index(i, i), baseline_index(j, j)])
-        where = [xp.asarray(index.astype(np.int32)) for index in (np.arange(channels), baselines)]
+        where = [send(xp, index.astype(np.int32)) for index in (np.arange(channels), baselines)]
         vis, counts, flags = (
             to_host(gather(Compact(xp.ascontiguousarray(values)), *where)).reshape(channels, 3, -1)
             for values in (dump.vis, dump.counts, dump.flags)

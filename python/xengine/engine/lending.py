@@ -1,6 +1,5 @@
 """Chunks of voltages from any reader, in memory that a GPU can upload from."""
 
-import mmap
 import threading
 import weakref
 from collections import deque
@@ -10,6 +9,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from xengine.kernels.cpu.copy_rows import whole_lines
 from xengine.kernels.device import array_module
 from xengine.model.stream import Chunk, LendingReader, VoltageReader
 
@@ -31,8 +31,7 @@ class Lender:
             self._memory = self._own_loans.lent_memory
             return
         shape = CHUNKS_IN_FLIGHT, chunk_items, reader.layout.item_bytes(reader.array)
-        pages = mmap.mmap(-1, int(np.prod(shape)), flags=mmap.MAP_PRIVATE)
-        self._memory = np.frombuffer(pages, np.uint8).reshape(shape)
+        self._memory = whole_lines(*shape)
         for buffer in self._memory:
             self._put_back(buffer)
 

@@ -52,13 +52,18 @@ class Queues:
         """The end of the array work asked for so far."""
         return _Past()
 
+    @contextmanager
+    def inspecting(self) -> Iterator[None]:
+        """For work on finished dumps. It waits neither for uploads nor for the stages of other threads."""
+        yield
+
     def download(self, arrays: list[DeviceArray]) -> tuple[list[NDArray[Any]], Event]:
         """Host copies, valid after the event, until which the caller keeps the originals."""
         return arrays, _Past()
 
 
 class CudaQueues(Queues):
-    """Three streams, so that the three overlap."""
+    """A stream for each kind of work, so that they overlap."""
 
     device = "gpu"
 
@@ -66,7 +71,8 @@ class CudaQueues(Queues):
         super().__init__()
         self._cuda = self.xp.cuda
         self._gpu = self._cuda.Device()  # the current GPU belongs to a thread, and blocks have their own
-        self._upload, self._compute, self._download = (self._cuda.Stream(non_blocking=True) for _ in range(3))
+        streams = (self._cuda.Stream(non_blocking=True) for _ in range(4))
+        self._upload, self._compute, self._inspect, self._download = streams
 
     def upload(self, ring: Any, offset: int, source: Any) -> None:
         address = source.ctypes.data if module_of(source) is np else source.data.ptr
@@ -90,6 +96,11 @@ class CudaQueues(Queues):
 
     def computed(self) -> Event:
         return self._end_of(self._compute)
+
+    @contextmanager
+    def inspecting(self) -> Iterator[None]:
+        with self._gpu, self._inspect:
+            yield
 
     def download(self, arrays: list[DeviceArray]) -> tuple[list[NDArray[Any]], Event]:
         self._download.wait_event(self.computed())

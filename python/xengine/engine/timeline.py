@@ -23,6 +23,12 @@ _SAME_TUNING_HZ = 1.0
 _SAME_RATE = 1e-6
 
 
+def may_be_utc(time_ns: Fraction) -> bool:
+    """Whether a source's clock reads as if it had been set to Unix time."""
+    earliest, latest = _PLAUSIBLE_UNIX_SECONDS
+    return earliest <= time_ns / NS_PER_SECOND < latest
+
+
 @dataclass
 class Marks:
     """What the tags on one item say. ``last_samples`` is how many the item holds if it is the last.
@@ -104,8 +110,7 @@ class Timebase:
             index = replace(self._given, epoch_ns=0).sample_at(time_ns)
         epoch_ns = round(time_ns - self._given.seconds(index) * NS_PER_SECOND)
         self._of_tags = replace(self._given, epoch_ns=epoch_ns)
-        earliest, latest = _PLAUSIBLE_UNIX_SECONDS
-        self._tags_are_utc = index_is_stated or earliest <= time_ns / NS_PER_SECOND < latest
+        self._tags_are_utc = index_is_stated or may_be_utc(time_ns)
         if not self._tags_are_utc and self._given.epoch_ns is None:
             logger.warning("rx_time is not UTC, so the date is unknown: set the clock, or give a start time")
         return index

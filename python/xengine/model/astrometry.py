@@ -6,6 +6,7 @@ what that costs.
 """
 
 import functools
+import importlib
 import logging
 import math
 from pathlib import Path
@@ -163,6 +164,12 @@ def rotation_error_s(time_ns: int) -> float:
     first_mjd, rows = _iers_table()
     days = _UNIX_EPOCH_MJD + time_ns / NS_PER_SECOND / _SECONDS_PER_DAY - first_mjd
     return min(max(-days, days - len(rows) + 1, 0) * _UT1_DRIFT_S_PER_DAY, 2 * _MOST_UT1_MINUS_UTC_S)
+
+
+def load_tables() -> None:
+    """Read what placing the sky needs, so that the first samples do not wait for that."""
+    importlib.import_module("erfa")
+    _iers_table()
 
 
 @functools.cache

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xengine.model.clock import Clock
 from xengine.model.layout import Layout
+from xengine.model.stage import Step
 from xengine.model.telescope import Array
 
 Gaps = NDArray[np.int64]
@@ -60,31 +60,48 @@ class Chunk:
         return self.span
 
 
-class VoltageReader(Protocol):
-    """A stream of voltages. ``total_samples`` is None where it has no known end."""
+class VoltageReader(Step):
+    """A stream of voltages.
+
+    total_samples: None where it has no known end.
+    is_live: whether its samples cannot wait.
+    brings_epoch: whether its spans will have an epoch even if ``clock`` has none.
+    """
 
     array: Array
     layout: Layout
     clock: Clock
     total_samples: int | None
+    is_live = brings_epoch = False
+
+    def start(self) -> None:
+        """Begin to receive, where samples come by themselves. The first read does so too."""
 
     def read_into(self, items: NDArray[np.uint8]) -> Span:
         """Fill the start of ``[item, byte]`` and say what was put there.
 
         Returns within about 0.1 s, with no samples if none have come. Not called after the last span.
         """
+        raise NotImplementedError
 
-    def close(self) -> None: ...
+    def request_end(self) -> None:
+        """From any thread, to a reader that is live: deliver all that has come, and then the last span."""
+
+    def skip_the_rest(self) -> None:
+        """Before `close`: the reader's user has had all that it wants, so what is held is no loss."""
 
 
-@runtime_checkable
-class LendingReader(Protocol):
-    """A `VoltageReader` that receives into memory of its own, and so can spare a copy by lending it.
+class LendingReader(VoltageReader):
+    """One that receives into memory of its own, and so can spare a copy by lending it.
 
-    ``lent_memory`` is the one array in which all chunks lie. It outlives the reader's ``close``.
+    ``lent_memory`` is the one array in which all chunks lie. It outlives the reader's `close`.
     """
 
     lent_memory: NDArray[np.uint8]
 
     def lend(self, max_items: int) -> Chunk:
-        """As ``read_into``, with no copy. Earlier chunks may still be on loan."""
+        """As `read_into`, with no copy. Earlier chunks may still be on loan."""
+        raise NotImplementedError
+
+    def read_into(self, items: NDArray[np.uint8]) -> Span:
+        return self.lend(len(items)).move_into(items)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.kernels.device import DeviceArray, module_of, to_device
+from xengine.kernels.gpu.send import send
 from xengine.model.band import Band
 from xengine.model.baselines import baseline_count
 from xengine.model.clock import Clock
@@ -100,7 +101,7 @@ class ChannelRuns:
     def expanded(self) -> DeviceArray:
         """``[channel, baseline]``."""
         run_of_channel = np.repeat(np.arange(len(self.lengths)), self.lengths)
-        return self.rows[module_of(self.rows).asarray(run_of_channel)]
+        return self.rows[send(module_of(self.rows), run_of_channel)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.model.clock import parse_time
-from xengine.model.stage import Change, Step
-from xengine.model.stream import Chunk, Gaps, Span
+from xengine.model.stage import Change
+from xengine.model.stream import Chunk, Gaps, LendingReader, Span
 from xengine.packets.buffer import allocate_buffer
 from xengine.packets.gaps import missing_boxes
 from xengine.packets.inputs import protocol_of
@@ -38,14 +38,12 @@ FATES = ("used", "late", "wild", "duplicate", "short", "foreign", "skipped", "in
 """Every packet that is received comes to one of these."""
 
 
-class PacketReader(Step):
+class PacketReader(LendingReader):
     """Binds its sockets at once, and receives from `start`, or the first read, on.
 
     protocol: "udp" or "spead".
     address: as for `UdpSource`, or a `Transport`.
     options: those of `PacketSettings`.
-
-    ``brings_epoch`` says that the spans will have an epoch even if ``clock`` has none.
     """
 
     controls = frozenset({"start_time"})
@@ -97,11 +95,9 @@ class PacketReader(Step):
         self.start()
 
     def request_end(self) -> None:
-        """Deliver all that has arrived, then the last span. Safe to call from any thread."""
         self._intake.is_end_wanted = True
 
     def skip_the_rest(self) -> None:
-        """Before `close`: the reader's user has had all that it wants, so what is held is no loss."""
         self._is_rest_unwanted = True
 
     def prepare_change(self, request: Mapping[str, Any]) -> Change:
@@ -131,9 +127,6 @@ class PacketReader(Step):
             return Chunk(
                 self.lent_memory[:0], Span(self._next_sample, 0, last=self._intake.is_finished), _nothing
             )
-
-    def read_into(self, items: NDArray[np.uint8]) -> Span:
-        return self.lend(len(items)).move_into(items)
 
     def advance(self) -> None:
         """Take in what has come, and move the window, with nothing read."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from xengine.kernels.device import DeviceArray, module_of, to_device
 from xengine.kernels.flagging.compact import Compact, shrink
+from xengine.kernels.gpu.send import send
 from xengine.model.visibilities import ChannelRuns, Visibilities
 
 
@@ -28,7 +29,7 @@ def compact(dump: Visibilities, name: str) -> Compact:
     if not isinstance(held, ChannelRuns):
         return Compact(held)
     row_of_channel = np.repeat(np.arange(len(held.lengths), dtype=np.int32), held.lengths)
-    return Compact(held.rows, module_of(held.rows).asarray(row_of_channel))
+    return Compact(held.rows, send(module_of(held.rows), row_of_channel))
 
 
 def smallest(planes: Sequence[DeviceArray], devices: Sequence[str]) -> list[DeviceArray | ChannelRuns]:

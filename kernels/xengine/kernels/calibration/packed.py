@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from xengine.kernels.device import DeviceArray, array_module, module_of
 from xengine.kernels.gpu.launch import address_of, struct
+from xengine.kernels.gpu.send import send
 
 # What a CPU's cache holds of each temporary array.
 PIECE_VALUES = 2**16
@@ -50,7 +51,7 @@ def on_gpu(array: DeviceArray) -> bool:
 
 def upload(array: NDArray[np.generic] | None, dtype: type) -> DeviceArray | int:
     """A kernel's argument from a host array. None becomes a null pointer."""
-    return 0 if array is None else array_module("gpu").asarray(np.ascontiguousarray(array, dtype))
+    return 0 if array is None else send(array_module("gpu"), np.asarray(array, dtype))
 
 
 def inputs_of(vis: DeviceArray) -> int:

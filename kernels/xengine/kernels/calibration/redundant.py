@@ -10,6 +10,7 @@ from xengine.kernels.calibration.packed import on_gpu, pieces, upload
 from xengine.kernels.calibration.sums import Sums
 from xengine.kernels.device import module_of, to_host
 from xengine.kernels.gpu.calibration import launch_blocks
+from xengine.kernels.gpu.send import send
 
 # A full step overshoots, since the groups' values move with the gains.
 DAMPING = 0.5
@@ -41,7 +42,7 @@ def redundant_steps(
     if on_gpu(sums.cross):
         xp = module_of(sums.cross)
         results = (
-            xp.asarray(np.ascontiguousarray(gains)),
+            send(xp, gains),
             xp.empty(gains.shape, np.complex64),
             xp.empty(gains.shape, "f4"),
         )

@@ -13,9 +13,11 @@ from xengine.kernels.calibration.matrices import PAULI, TINY, adjoint, inner, in
 from xengine.kernels.calibration.packed import on_gpu, pieces, upload
 from xengine.kernels.calibration.sums import Sums
 from xengine.kernels.device import DeviceArray, module_of, to_host
-from xengine.kernels.gpu.calibration import launch, launch_blocks
+from xengine.kernels.gpu.calibration import launch
+from xengine.kernels.gpu.calibration.stefcal import solve as solve_on_gpu
+from xengine.kernels.gpu.send import send
 
-TOLERANCE = 1e-5
+TOLERANCE = 1e-5  # stefcal.cu has the same
 _GOLDEN_ANGLE = 2.399963
 
 Matrices = NDArray[np.complex64]
@@ -90,17 +92,12 @@ def stefcal(
     start: earlier gains, zero where there are none. They are used where they fit better than the guess.
     phase_only: keep the amplitudes. Only for gains of size 1.
     """
-    count, n_antennas = amplitudes.shape
     if on_gpu(sums.cross) and sums.cross.shape[1] == 1:
-        xp, shape = module_of(sums.cross), (count, n_antennas, sums.size, sums.size)
-        results = [xp.empty(shape, np.complex64), *(xp.empty(shape[:2], np.float32) for _ in range(2))]
-        results.append(xp.empty(count, bool))
-        given = upload(amplitudes, np.float32), upload(hubs, np.int32), upload(start, np.complex64)
-        arguments = sums.cross, sums.gram, *given, xp.empty((2, *shape), np.complex64), *results
-        options = n_antennas, steps, int(phase_only), np.float32(TOLERANCE)
-        launch_blocks(f"stefcal_{sums.size}", count, n_antennas, *arguments, *options)
-        return Solved(*map(to_host, results))
-    parts = [slice(None)] if on_gpu(sums.cross) else pieces(count, max(sums.cross[0].size // 8, 1))
+        xp = module_of(sums.cross)
+        given = send(xp, np.asarray(amplitudes, np.float32)), send(xp, hubs.astype(np.int32))
+        earlier = None if start is None else send(xp, np.asarray(start, np.complex64))
+        return Solved(*map(to_host, solve_on_gpu(sums.cross, sums.gram, *given, earlier, steps, phase_only)))
+    parts = [slice(None)] if on_gpu(sums.cross) else pieces(len(hubs), max(sums.cross[0].size // 8, 1))
     solved = []
     for part in parts:
         batch, fixed = sums.part(part), amplitudes[part, :, None, None] if phase_only else None

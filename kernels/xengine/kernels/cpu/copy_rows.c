@@ -1,4 +1,5 @@
 // Copies short rows between strided arrays, for which numpy spends more on each row than the copy takes.
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -6,6 +7,10 @@
 #include <emmintrin.h>
 #endif
 
+#include "pool.h"
+
+// Threads take about this many bytes at a time.
+#define PART_BYTES (1 << 18)
 // Copies take turns at about this many bytes, so that where they interleave, memory is swept once.
 #define TURN_BYTES 2048
 #define LINE_BYTES 64
@@ -17,8 +22,14 @@ typedef struct {
   int64_t outer, inner, row_bytes;
   int64_t target_outer, target_inner, source_outer, source_inner;
   int64_t past_cache;
-  int64_t outer_done, inner_done;
+  int64_t outer_done, inner_done, rows_left;
 } Copy;
+
+typedef struct {
+  const Copy *copies;
+  int64_t count, parts;
+  atomic_llong next_part;
+} Work;
 
 // Rows of at least `step` bytes, in moves of a fixed size. A row's last move may overlap the one before.
 static inline void copy_in_steps(char *to, const char *from, const Copy *copy, int64_t rows, size_t step) {
@@ -50,7 +61,9 @@ static int copy_past_cache(char *to, const char *from, const Copy *copy, int64_t
 
 // Goes on for at most `rows` rows.
 static void advance(Copy *copy, int64_t rows) {
-  while (rows > 0 && copy->outer_done < copy->outer) {
+  if (rows > copy->rows_left) rows = copy->rows_left;
+  copy->rows_left -= rows;
+  while (rows > 0) {
     const int64_t outer = copy->outer_done, inner = copy->inner_done;
     const int64_t count = rows < copy->inner - inner ? rows : copy->inner - inner;
     char *to = (char *)(intptr_t)(copy->target + outer * copy->target_outer + inner * copy->target_inner);
@@ -75,18 +88,40 @@ static void advance(Copy *copy, int64_t rows) {
   }
 }
 
-void xengine_copy_rows(Copy *copies, int64_t count) {
+// The same share of each copy's rows.
+static void copy_part(const Work *work, int64_t part) {
+  const int64_t count = work->count;
+  Copy copies[count];
   int64_t bytes_of_rows = 0;
-  for (int64_t index = 0; index < count; index++) bytes_of_rows += copies[index].row_bytes;
+  for (int64_t index = 0; index < count; index++) {
+    Copy *copy = copies + index;
+    *copy = work->copies[index];
+    const int64_t rows = copy->outer * copy->inner, first = rows * part / work->parts;
+    copy->outer_done = first / copy->inner, copy->inner_done = first % copy->inner;
+    copy->rows_left = rows * (part + 1) / work->parts - first;
+    bytes_of_rows += copy->row_bytes;
+  }
   const int64_t rows = TURN_BYTES / bytes_of_rows + 1;
   for (int unfinished = 1; unfinished;) {
     unfinished = 0;
     for (Copy *copy = copies; copy < copies + count; copy++) {
       advance(copy, rows);
-      unfinished |= copy->outer_done < copy->outer;
+      unfinished |= copy->rows_left > 0;
     }
   }
 #ifdef __SSE2__
   _mm_sfence();
 #endif
+}
+
+static void copy_parts(void *context, ptrdiff_t seat) {
+  Work *work = context;
+  for (int64_t part; (part = atomic_fetch_add(&work->next_part, 1)) < work->parts;) copy_part(work, part);
+}
+
+void xengine_copy_rows(const Copy *copies, int64_t count, int64_t threads) {
+  int64_t bytes = 0;
+  for (const Copy *copy = copies; copy < copies + count; copy++) bytes += copy->outer * copy->inner * copy->row_bytes;
+  Work work = {copies, count, bytes / PART_BYTES + 1, 0};
+  share_work(copy_parts, &work, threads < work.parts ? threads : work.parts);
 }

@@ -20,7 +20,7 @@ def _compiled() -> Callable[..., None] | None:
         ).xengine_copy_rows
     except OSError:  # installed with no C compiler
         return None
-    function.argtypes, function.restype = [ctypes.c_void_p, ctypes.c_int64], None
+    function.argtypes, function.restype = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64], None
     return function
 
 
@@ -30,8 +30,10 @@ def whole_lines(*shape: int) -> NDArray[np.uint8]:
     return room[-room.ctypes.data % _HUGE_PAGE_BYTES :][: math.prod(shape)].reshape(shape)
 
 
-def copy_rows(*pairs: tuple[NDArray[np.uint8], NDArray[np.uint8]], past_cache: bool = False) -> None:
-    """Copy the bytes of each pair of a target and a source, in order.
+def copy_rows(
+    *pairs: tuple[NDArray[np.uint8], NDArray[np.uint8]], past_cache: bool = False, threads: int = 1
+) -> None:
+    """Copy the bytes of each pair of a target and a source. No two targets may overlap.
 
     Both are ``[row, byte]`` with contiguous rows, of which one divides the other. Targets that interleave in
     one array are filled in one sweep. ``past_cache`` is for targets that are not read soon. It is faster
@@ -49,6 +51,6 @@ def copy_rows(*pairs: tuple[NDArray[np.uint8], NDArray[np.uint8]], past_cache: b
             target[...] = source
         else:  # as Copy in copy_rows.c
             strides = *target.strides[:2], *source.strides[:2]
-            table.append((target.ctypes.data, source.ctypes.data, *shape, *strides, past_cache, 0, 0))
+            table.append((target.ctypes.data, source.ctypes.data, *shape, *strides, past_cache, 0, 0, 0))
     if function and table:
-        function(np.array(table, np.int64).ctypes, len(table))
+        function(np.array(table, np.int64).ctypes, len(table), threads)

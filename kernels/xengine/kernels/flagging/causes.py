@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from xengine.kernels.device import DeviceArray, module_of
 from xengine.kernels.flagging.compact import Compact
 from xengine.kernels.flagging.launch import PlaneProgram
+from xengine.kernels.gpu.send import send
 
 PROGRAM = PlaneProgram("causes.cu")
 
@@ -40,7 +41,7 @@ def begin_flags(
     xp = module_of(vis)
     if xp is not np:
         flags, amplitudes = xp.empty(vis.shape, np.uint16), xp.empty(vis.shape, np.float32)
-        per_input = (None if values is None else xp.asarray(values) for values in (input_flags, deferred))
+        per_input = (None if values is None else send(xp, values) for values in (input_flags, deferred))
         fields = vis, *counts.fields(), *given.fields(), *per_input, _input_count(vis), float(min_count)
         PROGRAM.launch("begin_flags", *vis.shape, *fields, bits.no_data, bits.low_count, flags, amplitudes)
         return flags, amplitudes
@@ -73,8 +74,8 @@ def finish_flags(
     """
     xp, inputs = module_of(flags), _input_count(flags)
     if xp is not np:
-        rules = xp.asarray(np.stack([forced.astype(np.uint8), heeded]))
-        more = None if input_flags is None else xp.asarray(input_flags)
+        rules = send(xp, np.stack([forced.astype(np.uint8), heeded]))
+        more = None if input_flags is None else send(xp, input_flags)
         PROGRAM.launch("finish_flags", *flags.shape, flags, marks, rules, more, inputs, bits.interference)
         return
     if marks is not None:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from xengine.kernels.device import DeviceArray, module_of, to_host
 from xengine.kernels.flagging.launch import PlaneProgram
+from xengine.kernels.gpu.send import send
 
 PROGRAM = PlaneProgram("compact.cu")
 FLAG_BITS = 16
@@ -74,7 +75,7 @@ def shrink(planes: Sequence[DeviceArray]) -> list[tuple[DeviceArray, NDArray[np.
         in_runs = columns > 1 and 1 < len(starts) <= channels // 2
         rows = starts if in_runs or len(starts) == 1 else np.arange(channels)
         if (len(rows), columns) != plane.shape:
-            indices = xp.asarray(rows.astype(np.int32)), xp.asarray(np.arange(columns, dtype=np.int32))
+            indices = send(xp, rows.astype(np.int32)), send(xp, np.arange(columns, dtype=np.int32))
             plane = gather(Compact(plane), *indices)
         shrunk.append((plane, np.diff(starts, append=channels) if in_runs else None))
     return shrunk

@@ -11,6 +11,7 @@ from xengine.kernels.flagging import scores, sum_threshold
 from xengine.kernels.flagging.compact import Compact
 from xengine.kernels.flagging.launch import PlaneProgram, word
 from xengine.kernels.gpu.launch import ceil_div
+from xengine.kernels.gpu.send import send
 
 _DEFINITIONS = tuple(
     f"-D{name}={value}{'f' * isinstance(value, float)}"
@@ -35,7 +36,7 @@ def search(
     table = [
         list(map(word, (plane, *valid.fields()))) for plane, valid in zip(amplitudes, counts, strict=True)
     ]
-    dumps, lines_there = xp.asarray(np.array(table, np.int64)), xp.asarray(lines)
+    dumps, lines_there = send(xp, np.array(table, np.int64)), send(xp, lines)
     marks = xp.empty((times, channels, baselines), np.uint8)
     tallies = xp.zeros((3, times + 2, channels), np.int64)  # votes, abstentions and marks
     widest = max(1, _TILE // channels // ceil_div(times, 16))

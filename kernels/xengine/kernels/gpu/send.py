@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xengine.kernels.device import module_of
 from xengine.kernels.gpu.launch import Program, ceil_div
 
 PROGRAM = Program("send.cu")
@@ -22,9 +23,11 @@ _being_read: deque[tuple[Any, Any]] = deque()  # an event, and the host memory t
 
 def send(xp: ModuleType, values: NDArray[Any]) -> Any:
     """As ``xp.asarray``, in C order and on the current stream."""
-    if xp is np or isinstance(values, xp.ndarray):
-        return values
-    words = ceil_div(values.nbytes, 8)
+    return values if xp is np or module_of(values) is xp else _read_across_the_bus(xp, values)
+
+
+def _read_across_the_bus(xp: ModuleType, values: NDArray[Any]) -> Any:
+    words = max(ceil_div(values.nbytes, 8), 1)
     sent = xp.ndarray(values.shape, values.dtype, xp.cuda.alloc(8 * words))
     host = xp.cuda.alloc_pinned_memory(8 * words)
     np.frombuffer(host, values.dtype, values.size).reshape(values.shape)[...] = values

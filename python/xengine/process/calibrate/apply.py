@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from xengine.kernels.calibration.correct import correct, flag_baselines
 from xengine.kernels.calibration.matrices import inverse, product
 from xengine.kernels.device import choose_device, module_of
+from xengine.kernels.gpu.send import send
 from xengine.model import Flag, Visibilities
 from xengine.model.gains import Gains, rows_of
 from xengine.process.calibrate.dump_arrays import as_flags, noise_of, packed, stored_rows
@@ -73,7 +74,7 @@ def divided(dump: Visibilities, gains: Gains, response: NDArray[np.complex64] | 
 def _unsmeared(dump: Visibilities, delays_s: tuple[float | None, ...]) -> Visibilities:
     xp = module_of(dump.vis)
     factors, lost = baseline_factors(delays_s, dump.band.channel_width_hz or 0.0, dump.telescope.n_pols)
-    dump = dump.changed(vis=dump.vis * xp.asarray(factors))
+    dump = dump.changed(vis=dump.vis * send(xp, factors))
     if not lost.any():
         return dump
-    return dump.changed(flags=dump.flags | xp.asarray(lost[None] * np.uint16(Flag.CALIBRATION)))
+    return dump.changed(flags=dump.flags | send(xp, lost[None] * np.uint16(Flag.CALIBRATION)))

@@ -7,6 +7,7 @@ import numpy as np
 from xengine.kernels.calibration.noise import PRIOR_SAMPLES, Noise, input_noise
 from xengine.kernels.calibration.packed import Rows
 from xengine.kernels.device import DeviceArray, module_of, to_host
+from xengine.kernels.gpu.send import send
 from xengine.model import Clock, Flag, Visibilities
 from xengine.model.clock import NS_PER_SECOND
 from xengine.model.visibilities import ChannelRuns
@@ -31,7 +32,7 @@ def stored_rows(dump: Visibilities, name: str) -> Rows:
     if not isinstance(stored, ChannelRuns):
         return Rows(stored)
     xp, runs = module_of(stored.rows), np.arange(len(stored.lengths), dtype=np.int32)
-    return Rows(xp.ascontiguousarray(stored.rows), xp.asarray(np.repeat(runs, stored.lengths)))
+    return Rows(xp.ascontiguousarray(stored.rows), send(xp, np.repeat(runs, stored.lengths)))
 
 
 def as_flags(rows: Rows, dump: Visibilities) -> DeviceArray | ChannelRuns:

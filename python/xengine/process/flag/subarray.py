@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from xengine.kernels.device import DeviceArray, module_of, to_host
 from xengine.kernels.flagging.compact import Compact, gather
+from xengine.kernels.gpu.send import send
 from xengine.model import Flag, Visibilities, baseline_index
 from xengine.model.astrometry import SPEED_OF_LIGHT, icrs_to_enu, sun_position
 from xengine.process.flag.readings import Readings
@@ -49,7 +50,7 @@ class Subarray:
         xp, n_pols = module_of(dumps[0].vis), dumps[0].telescope.n_pols
         inputs = antennas * n_pols + np.arange(n_pols)[:, None]
         baselines = np.hstack([baseline_index(inputs[:, a], inputs[:, b]), baseline_index(inputs, inputs)])
-        where = xp.asarray(channels.astype(np.int32)), xp.asarray(baselines.ravel().astype(np.int32))
+        where = send(xp, channels.astype(np.int32)), send(xp, baselines.ravel().astype(np.int32))
         vis, causes = (
             np.stack([to_host(gather(Compact(plane), *where)) for plane in planes]).reshape(
                 len(dumps), len(channels), *baselines.shape

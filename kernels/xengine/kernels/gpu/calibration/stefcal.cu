@@ -1,7 +1,8 @@
-// stefcal.py and redundant.py. A block solves one problem from start to end, with a thread for each antenna.
+// stefcal.py and redundant.py.
 // The sums are Hermitian, so a thread reads its antenna's column, and a warp reads neighbouring values.
 
-constexpr float GOLDEN_ANGLE = 2.399963f;
+constexpr float GOLDEN_ANGLE = 2.399963f, TOLERANCE = 1e-5f;
+constexpr int GROUP = 32, MOST_ROWS = 8;
 
 template <typename Number>
 __device__ inline void multiply(i64 items, const Number* matrices, const Number* vectors, Number* result,
@@ -39,112 +40,128 @@ __device__ inline Matrix<2> inverse(Matrix<2> m) {
 }
 
 template <int SIZE>
-struct GainProblem {
-    const Complex* cross;
-    const float* gram;
-    i64 n;
-
-    __device__ Matrix<SIZE> pair(i64 a, i64 b) const {
-        Matrix<SIZE> result;
-        EACH_ELEMENT(SIZE) result.at[p][q] = conj(cross[(b * SIZE + q) * n * SIZE + a * SIZE + p]);
-        return result;
-    }
-
-    __device__ void equations(const Matrix<SIZE>* gains, int a, Matrix<SIZE>& top, Matrix<SIZE>& bottom) const {
-        top = bottom = Matrix<SIZE>{};
-#pragma unroll 4
-        for (i64 b = 0; b < n; b++) {
-            Matrix<SIZE> gain = gains[b];
-            top = top + pair(a, b) * gain;
-            bottom = bottom + adjoint(gain) * gain * gram[b * n + a];
-        }
-    }
-
-    // Stores both sums for each antenna, and returns how much of the data's power the gains account for.
-    __device__ float evaluate(const Matrix<SIZE>* gains, float* explained, float* predicted) const {
-        float fit = 0;
-        for (int a = threadIdx.x; a < n; a += blockDim.x) {
-            Matrix<SIZE> top, bottom;
-            equations(gains, a, top, bottom);
-            explained[a] = inner(gains[a], top), predicted[a] = inner(gains[a], gains[a] * bottom);
-            fit += 2 * explained[a] - predicted[a];
-        }
-        return block_sum(fit);
-    }
-
-    __device__ void step(const Matrix<SIZE>* from, Matrix<SIZE>* to, const float* fixed_amplitudes) const {
-        for (int a = threadIdx.x; a < n; a += blockDim.x) {
-            Matrix<SIZE> top, bottom;
-            equations(from, a, top, bottom);
-            to[a] = top * inverse(bottom);
-            if (fixed_amplitudes) to[a].at[0][0] = phasor(top.at[0][0]) * fixed_amplitudes[a];
-        }
-        __syncthreads();
-    }
-};
-
-template <int SIZE>
 __device__ inline float largest(const Matrix<SIZE>& m) {
     float most = 0;
     EACH_ELEMENT(SIZE) most = fmaxf(most, magnitude(m.at[p][q]));
     return most;
 }
 
-#define STEFCAL_PARAMETERS(SIZE)                                                                             \
-    const Complex *cross, const float *gram, const float *amplitudes, const int *hubs,                       \
-        const Matrix<SIZE>*start, Matrix<SIZE>*room, Matrix<SIZE>*gains, float *explained, float *predicted, \
-        bool *converged, i64 n, i64 steps, i64 phase_only, float tolerance
-#define STEFCAL_ARGUMENTS \
-    cross, gram, amplitudes, hubs, start, room, gains, explained, predicted, converged, n, steps, phase_only, tolerance
-
+// A batch of problems of n antennas. `start` may be null. Each step reads the gains `from` and writes them `to`.
+// Each launch is short, since the herk needs whole multiprocessors and cannot start while a block holds one.
 template <int SIZE>
-__device__ inline void stefcal(STEFCAL_PARAMETERS(SIZE)) {
-    i64 offset = blockIdx.x * n;
-    GainProblem<SIZE> problem = {cross + offset * n * SIZE * SIZE, gram + offset * n, n};
-    Matrix<SIZE>*first = room + 2 * offset, *second = first + n;
-    amplitudes += offset, gains += offset, explained += offset, predicted += offset;
+struct StefCal {
+    const Complex* cross;
+    const float *gram, *amplitudes;
+    const int* hubs;
+    const Matrix<SIZE>* start;
+    bool* converged;
+    i64 n, phase_only;
+    Matrix<SIZE>*gains, *from, *to;
+    float *explained, *predicted;
 
-    int hub = hubs[blockIdx.x];
-    for (int a = threadIdx.x; a < n; a += blockDim.x) {
-        Matrix<SIZE> guess = problem.pair(a, hub);
-        if (!(largest(guess) > 0)) {
-            float angle = a == hub ? 0 : a * GOLDEN_ANGLE;
-            EACH_ELEMENT(SIZE) guess.at[p][q] = p == q ? Complex{cosf(angle), sinf(angle)} : Complex{0, 0};
-        }
-        first[a] = gains[a] = guess * (1 / fmaxf(largest(guess), TINY)) * amplitudes[a];
-        if (start && largest(start[offset + a]) > 0) {
-            first[a] = start[offset + a];
-            if (phase_only) first[a].at[0][0] = phasor(first[a].at[0][0]) * amplitudes[a];
-        }
+    __device__ Matrix<SIZE> pair(i64 problem, i64 a, i64 b) const {
+        Matrix<SIZE> result;
+        EACH_ELEMENT(SIZE) result.at[p][q] = conj(cross[(((problem * n + b) * SIZE + q) * n + a) * SIZE + p]);
+        return result;
     }
-    __syncthreads();
-    if (start) {
-        float fresh_fit = problem.evaluate(gains, explained, predicted);
-        if (problem.evaluate(first, explained, predicted) > fresh_fit)
-            for (int a = threadIdx.x; a < n; a += blockDim.x) gains[a] = first[a];
+
+    __device__ i64 problem_of_group() const { return blockIdx.x / (u32)((n + GROUP - 1) / GROUP); }
+
+    // A block has a group of antennas, and its rows share out their partners.
+    // Returns the place of the antenna whose sums this thread has, or -1.
+    __device__ i64 equations(Matrix<SIZE>& top, Matrix<SIZE>& bottom) const {
+        __shared__ Matrix<SIZE> parts[2][MOST_ROWS][GROUP];
+        i64 problem = problem_of_group(), offset = problem * n;
+        int a = blockIdx.x % (u32)((n + GROUP - 1) / GROUP) * GROUP + threadIdx.x;
+        top = bottom = Matrix<SIZE>{};
+        if (a < n) {
+#pragma unroll 4
+            for (int b = threadIdx.y; b < n; b += blockDim.y) {
+                Matrix<SIZE> gain = from[offset + b];
+                top = top + pair(problem, a, b) * gain;
+                bottom = bottom + adjoint(gain) * gain * gram[(offset + b) * n + a];
+            }
+        }
+        parts[0][threadIdx.y][threadIdx.x] = top, parts[1][threadIdx.y][threadIdx.x] = bottom;
         __syncthreads();
+        if (threadIdx.y || a >= n) return -1;
+        for (int row = 1; row < blockDim.y; row++)
+            top = top + parts[0][row][threadIdx.x], bottom = bottom + parts[1][row][threadIdx.x];
+        return offset + a;
     }
 
-    bool settled = false;
-    for (i64 done = 0; done + 2 <= steps && !settled; done += 2) {
-        problem.step(gains, first, phase_only ? amplitudes : nullptr);
-        problem.step(first, second, phase_only ? amplitudes : nullptr);
-        float change = 0, size = 0;
+    __device__ void step() const {
+        if (converged[problem_of_group()]) return;
+        Matrix<SIZE> top, bottom;
+        i64 at = equations(top, bottom);
+        if (at < 0) return;
+        to[at] = top * inverse(bottom);
+        if (phase_only) to[at].at[0][0] = phasor(top.at[0][0]) * amplitudes[at];
+    }
+
+    __device__ void evaluate() const {
+        Matrix<SIZE> top, bottom;
+        i64 at = equations(top, bottom);
+        if (at >= 0) explained[at] = inner(from[at], top), predicted[at] = inner(from[at], from[at] * bottom);
+    }
+
+    // The rest take a block for each problem. This writes a fresh guess to `gains`, and a warm one to `to`.
+    __device__ void guess() const {
+        int hub = hubs[blockIdx.x];
         for (int a = threadIdx.x; a < n; a += blockDim.x) {
-            Matrix<SIZE> difference = second[a] + first[a] * -1.0f;
-            gains[a] = (first[a] + second[a]) * 0.5f;
-            change += inner(difference, difference), size += inner(gains[a], gains[a]);
+            i64 at = blockIdx.x * n + a;
+            Matrix<SIZE> fresh = pair(blockIdx.x, a, hub);
+            if (!(largest(fresh) > 0)) {
+                float angle = a == hub ? 0 : a * GOLDEN_ANGLE;
+                EACH_ELEMENT(SIZE) fresh.at[p][q] = p == q ? Complex{cosf(angle), sinf(angle)} : Complex{0, 0};
+            }
+            to[at] = gains[at] = fresh * (1 / fmaxf(largest(fresh), TINY)) * amplitudes[at];
+            if (start && largest(start[at]) > 0) {
+                to[at] = start[at];
+                if (phase_only) to[at].at[0][0] = phasor(start[at].at[0][0]) * amplitudes[at];
+            }
         }
-        change = block_sum(change);
-        settled = change <= tolerance * tolerance * block_sum(size);
     }
-    problem.evaluate(gains, explained, predicted);
-    if (threadIdx.x == 0) converged[blockIdx.x] = settled;
-}
 
-extern "C" __global__ void __launch_bounds__(512) stefcal_1(STEFCAL_PARAMETERS(1)) { stefcal<1>(STEFCAL_ARGUMENTS); }
-extern "C" __global__ void __launch_bounds__(512) stefcal_2(STEFCAL_PARAMETERS(2)) { stefcal<2>(STEFCAL_ARGUMENTS); }
+    // Takes the gains `from` where they fit better. Their sums follow those of `gains`.
+    __device__ void choose() const {
+        i64 first = blockIdx.x * n, later = gridDim.x * n;
+        float fresh_fit = 0, warm_fit = 0;
+        for (i64 at = first + threadIdx.x; at < first + n; at += blockDim.x) {
+            fresh_fit += 2 * explained[at] - predicted[at];
+            warm_fit += 2 * explained[later + at] - predicted[later + at];
+        }
+        fresh_fit = block_sum(fresh_fit);
+        if (block_sum(warm_fit) > fresh_fit)
+            for (i64 at = first + threadIdx.x; at < first + n; at += blockDim.x) gains[at] = from[at];
+    }
 
+    // The mean of the two sides of the last step.
+    __device__ void settle() const {
+        if (converged[blockIdx.x]) return;
+        float change = 0, size = 0;
+        for (i64 first = blockIdx.x * n, at = first + threadIdx.x; at < first + n; at += blockDim.x) {
+            Matrix<SIZE> difference = to[at] + from[at] * -1.0f;
+            gains[at] = (from[at] + to[at]) * 0.5f;
+            change += inner(difference, difference), size += inner(gains[at], gains[at]);
+        }
+        change = block_sum(change), size = block_sum(size);
+        if (threadIdx.x == 0) converged[blockIdx.x] = change <= TOLERANCE * TOLERANCE * size;
+    }
+};
+
+extern "C" __global__ void stefcal_guess_1(StefCal<1> batch) { batch.guess(); }
+extern "C" __global__ void stefcal_guess_2(StefCal<2> batch) { batch.guess(); }
+extern "C" __global__ void stefcal_choose_1(StefCal<1> batch) { batch.choose(); }
+extern "C" __global__ void stefcal_choose_2(StefCal<2> batch) { batch.choose(); }
+extern "C" __global__ void stefcal_step_1(StefCal<1> batch) { batch.step(); }
+extern "C" __global__ void stefcal_step_2(StefCal<2> batch) { batch.step(); }
+extern "C" __global__ void stefcal_settle_1(StefCal<1> batch) { batch.settle(); }
+extern "C" __global__ void stefcal_settle_2(StefCal<2> batch) { batch.settle(); }
+extern "C" __global__ void stefcal_evaluate_1(StefCal<1> batch) { batch.evaluate(); }
+extern "C" __global__ void stefcal_evaluate_2(StefCal<2> batch) { batch.evaluate(); }
+
+// A block solves one problem, with a thread for each antenna.
 extern "C" __global__ void __launch_bounds__(512)
     redundant(const Complex* cross, const float* gram, const int* pairs, const int* bounds, const int* places,
               Complex* values, Complex* gains, Complex* tops, float* bottoms, i64 n, i64 groups, i64 steps,

@@ -1,10 +1,8 @@
 // Products of complex64 on the double-precision tensor cores of Ampere and later cards.
-// A warp has a cell of 16 x 16 baselines. A thread reads sample lane % 4 of input lane / 4 of each eight.
+// A thread reads sample lane % 4 of input lane / 4 of each eight.
 
-#include "wide/samples.cuh"
+#include "wide/warp_cell.cuh"
 
-constexpr int THREADS = 128;
-constexpr int SIDE = 16;
 constexpr int STEP_SAMPLES = 16;
 
 // 8 x 8 baselines over four samples, of which a thread has two side by side.
@@ -14,24 +12,19 @@ __device__ inline void multiply(double* sums, double row, double column) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) products(Wide wide, double* sums) {
-    u32 piece_blocks = gridDim.x / (u32)wide.shares, lane = threadIdx.x % 32;
-    Cell cell((i64)(blockIdx.x % piece_blocks) * (THREADS / 32) + threadIdx.x / 32, SIDE, wide);
+    const WarpCell cell(wide);
     if (cell.channel >= wide.channels) return;
-    const char* inputs[4];
-#pragma unroll
-    for (int n = 0; n < 4; n++)
-        inputs[n] = wide.start_of(cell.channel, (n < 2 ? cell.first_i : cell.first_j) + n % 2 * 8 + lane / 4);
 
     double real[4][2] = {}, imaginary[4][2] = {};
-    for (i64 first = (i64)(blockIdx.x / piece_blocks) * STEP_SAMPLES; first < wide.samples;
+    for (i64 first = cell.share * STEP_SAMPLES; first < wide.samples;
          first += wide.shares * STEP_SAMPLES) {
         float2 x[STEP_SAMPLES / 4][4];
 #pragma unroll
         for (int four = 0; four < STEP_SAMPLES / 4; four++)
 #pragma unroll
             for (int n = 0; n < 4; n++) {
-                i64 sample = first + 4 * four + lane % 4;
-                const float2* from = (const float2*)(inputs[n] + sample * wide.time_stride);
+                i64 sample = first + 4 * four + threadIdx.x % 4;
+                const float2* from = (const float2*)(cell.inputs[n] + sample * wide.time_stride);
                 x[four][n] = sample < wide.samples ? __ldg(from) : make_float2(0, 0);
             }
 #pragma unroll
@@ -48,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) products(Wide wide, double
     for (int n = 0; n < 4; n++)
 #pragma unroll
         for (int column = 0; column < 2; column++) {
-            int i = cell.first_i + n / 2 * 8 + lane / 4, j = cell.first_j + n % 2 * 8 + lane % 4 * 2 + column;
+            int i = cell.row(n), j = cell.column(n) + column;
             if (i >= wide.inputs || j > i) continue;
             double* sum = sums + 2 * wide.baseline(cell.channel, i, j);
             atomicAdd(sum, real[n][column]);

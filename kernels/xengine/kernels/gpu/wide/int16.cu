@@ -1,11 +1,9 @@
 // Exact products of complex int16 on the int8 tensor cores of Ampere and later cards.
 // A part is 256 * high + low, with a signed high byte and an unsigned low one, so a product takes four.
-// A warp has a cell of 16 x 16 baselines, and int32 holds its sums for up to 32,768 samples.
+// int32 holds a warp's sums for up to 32,768 samples.
 
-#include "wide/samples.cuh"
+#include "wide/warp_cell.cuh"
 
-constexpr int THREADS = 128;
-constexpr int SIDE = 16;
 constexpr int STEP_SAMPLES = 32;
 
 // Eight inputs by 32 samples. A thread has 8 samples of input lane / 4, as [high?][2 * later half? + imaginary?].
@@ -60,20 +58,15 @@ struct Products {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) products(Wide wide, u64* sums) {
-    u32 piece_blocks = gridDim.x / (u32)wide.shares, lane = threadIdx.x % 32;
-    Cell cell((i64)(blockIdx.x % piece_blocks) * (THREADS / 32) + threadIdx.x / 32, SIDE, wide);
+    const WarpCell cell(wide);
     if (cell.channel >= wide.channels) return;
-    const char* inputs[4];
-#pragma unroll
-    for (int n = 0; n < 4; n++)
-        inputs[n] = wide.start_of(cell.channel, (n < 2 ? cell.first_i : cell.first_j) + n % 2 * 8 + lane / 4);
 
     Products products[2][2] = {};
-    for (i64 sample = (i64)(blockIdx.x / piece_blocks) * STEP_SAMPLES; sample < wide.samples;
+    for (i64 sample = cell.share * STEP_SAMPLES; sample < wide.samples;
          sample += wide.shares * STEP_SAMPLES) {
         Planes planes[4];
 #pragma unroll
-        for (int n = 0; n < 4; n++) planes[n].load(inputs[n], sample, wide);
+        for (int n = 0; n < 4; n++) planes[n].load(cell.inputs[n], sample, wide);
 #pragma unroll
         for (int n = 0; n < 4; n++) products[n / 2][n % 2].add(planes[n / 2], planes[2 + n % 2]);
     }
@@ -82,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) products(Wide wide, u64* s
     for (int n = 0; n < 4; n++)
 #pragma unroll
         for (int column = 0; column < 2; column++) {
-            int i = cell.first_i + n / 2 * 8 + lane / 4, j = cell.first_j + n % 2 * 8 + lane % 4 * 2 + column;
+            int i = cell.row(n), j = cell.column(n) + column;
             if (i >= wide.inputs || j > i) continue;
             const Products& square = products[n / 2][n % 2];
             u64* sum = sums + 2 * wide.baseline(cell.channel, i, j);

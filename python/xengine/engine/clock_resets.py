@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from typing import NamedTuple
 
-from xengine.engine.timeline import _PLAUSIBLE_UNIX_SECONDS, Marks
+from xengine.engine.timeline import Marks, may_be_utc
 from xengine.model.clock import NS_PER_SECOND, Clock
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class ClockResets:
                 self._latest.pop((port, True), None)
             return marks
         seconds = (marks.sample_num or 0) / rate_hz + float(marks.time_ns or 0) / NS_PER_SECOND
-        is_utc = not is_counter and _PLAUSIBLE_UNIX_SECONDS[0] <= seconds < _PLAUSIBLE_UNIX_SECONDS[1]
+        is_utc = marks.time_ns is not None and may_be_utc(marks.time_ns)
         if position == 0 and not (is_counter or self._resets):
             self._check_start(port, is_utc)
         first = _Reading(seconds, position, is_utc, 0 if is_counter else self._resets)
