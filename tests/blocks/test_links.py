@@ -1,5 +1,6 @@
 """Dumps and chunks pass by reference between our blocks, and flowgraphs outlast locks, stops and signals."""
 
+import gc
 import signal
 import threading
 
@@ -115,6 +116,20 @@ def test_a_lent_chunk_is_uploaded_from_where_it_lies_and_given_back(device, monk
     assert_exact(gather(VoltageSource("lender", reader), correlator), 1000)
     assert sum(part.size for part in uploaded if np.shares_memory(part, reader.memory)) == VOLTAGES.size
     assert reader.returned == 20
+
+
+@pytest.mark.gpu
+def test_old_objects_are_spared_garbage_collection_only_while_a_gpu_correlates():
+    reader, flowgraph, frozen = Reader(0, 1000), gr.top_block(), []
+    correlator = blocks.Correlator(ARRAY, integration_samples=100, device="gpu")
+    flowgraph.connect(VoltageSource("reader", reader), correlator, Gather())
+
+    def look(_):
+        frozen.append(gc.get_freeze_count())
+        reader.limit = 1000
+
+    blocks.run_flowgraph(flowgraph, on_tick=look)
+    assert frozen[0] > 0 and gc.get_freeze_count() == 0
 
 
 @pytest.mark.parametrize("pause", ["lock", "stop"])

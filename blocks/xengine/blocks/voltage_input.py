@@ -57,7 +57,8 @@ class VoltageOutput(Port):
 class VoltageInput(Port):
     """Use within a step: `begin`, then `next_step` until it gives None, then `release`.
 
-    ``fill`` is the used share of the buffer, and a source that lends sends ``chunk_items`` at a time at most.
+    ``fill`` is the used share of the buffer, a quarter of which is ``chunk_items``. A source that lends sets
+    ``loan_items`` to the most that it sends at a time.
     ``realigns`` says that the block finds the ports' offsets from their fringes.
     """
 
@@ -72,7 +73,7 @@ class VoltageInput(Port):
         self._form, self._per_item = form, form.layout.samples_per_item
         self._unit_samples, self._unit_bytes = form.unit_samples, form.unit_bytes
         self._buffer_items = buffer_items(form, device)
-        self.chunk_items = self._buffer_items // CHUNKS_IN_FLIGHT
+        self.chunk_items = self.loan_items = self._buffer_items // CHUNKS_IN_FLIGHT
         self._chunks = ChunkFeed(block, self.aligner.ports[0], self._per_item, self.inbox)
         self._feed: StreamFeed | ChunkFeed = self._chunks
         self._watch: SilenceWatch | None = None
@@ -126,7 +127,7 @@ class VoltageInput(Port):
 
     def begin_rest(self) -> bool:
         """In place of `begin` as the flowgraph stops. False once all that was lent has been taken."""
-        self._allowance = self.chunk_items * self._per_item
+        self._allowance = self.loan_items * self._per_item
         if self._feed is not self._chunks or self.aligner.ended:
             return False
         port = self.aligner.ports[0]
@@ -164,10 +165,13 @@ class VoltageInput(Port):
 
     def begin(self, inputs: Ports) -> None:
         ports = self.aligner.ports
-        # With no upload under way, a source needs only half of the buffer to work in.
-        takes_half = not self.pins and self._feed is not self._chunks
-        self._allowance = (self._buffer_items // 2 if takes_half else self.chunk_items) * self._per_item
-        self.fill = min(self._feed.arrive(inputs) / self._buffer_items, 1.0)
+        if self._feed is self._chunks:
+            room_items, step_items = CHUNKS_IN_FLIGHT * self.loan_items, self.loan_items
+        else:  # with no upload under way, a source needs only half of the buffer to work in
+            room_items = self._buffer_items
+            step_items = self.chunk_items if self.pins else room_items // 2
+        self._allowance = step_items * self._per_item
+        self.fill = min(self._feed.arrive(inputs) / room_items, 1.0)
         if self._ending:
             for port in ports:
                 port.mark(port.arrived, Marks(last_samples=0))

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 # In real time, samples are released in steps of about this long.
 _PACE_SECONDS = 0.02
+_LARGE_LOAN_BYTES, _LEAST_LARGE_LOANS = 2**28, 64
 
 
 class VoltageSource(Block):
@@ -38,7 +39,7 @@ class VoltageSource(Block):
         super().__init__(name, [], [(np.uint8, (reader.layout.item_bytes(reader.array),))])
         self.reader = reader
         self.samples_out = 0
-        self._output = _Output(self, reader)
+        self._output = _Output(self, reader, real_time)
         self._pace_items: int | None = None
         if real_time:
             self._pace_items = max(reader.clock.samples(_PACE_SECONDS) // reader.layout.samples_per_item, 1)
@@ -95,12 +96,12 @@ class VoltageSource(Block):
 class _Output(VoltageOutput):
     """Sends a reader's samples, with marks wherever they do not simply follow on."""
 
-    def __init__(self, block: Block, reader: VoltageReader) -> None:
+    def __init__(self, block: Block, reader: VoltageReader, is_paced: bool) -> None:
         super().__init__(block)
         self.is_live = reader.is_live
         self.owes_a_ring = False
         self.passed_samples = 0  # gaps included
-        self._reader = reader
+        self._reader, self._is_paced = reader, is_paced
         self._readers: list[VoltageInput] = []
         self._lender: Lender | None = None
         self._previous: Span | None = None
@@ -116,12 +117,24 @@ class _Output(VoltageOutput):
         self.owes_a_ring = bool(self._readers and self._previous)
         if not self._readers:
             return
-        self._lender = self._lender or Lender(self._reader, max(port.chunk_items for port in self._readers))
+        self._lender = self._lender or Lender(self._reader, self._loan_items())
+        for port in self._readers:
+            port.loan_items = self._lender.chunk_items
         if any(port.pins for port in self._readers):
             try:
                 self._lender.pin()
             except RuntimeError as error:
                 logger.warning("uploads go through the driver's staging, and are slower: %s", error)
+
+    def _loan_items(self) -> int:
+        """A long replay into a GPU repays the time that it takes to lock more memory."""
+        usual, reader = max(port.chunk_items for port in self._readers), self._reader
+        if self.is_live or self._is_paced or not any(port.pins for port in self._readers):
+            return usual
+        large = _LARGE_LOAN_BYTES // reader.layout.item_bytes(reader.array)
+        if reader.total_samples is not None:
+            large = min(large, reader.total_samples // reader.layout.samples_per_item // _LEAST_LARGE_LOANS)
+        return max(usual, large)
 
     def detach(self, ending: Ending) -> None:
         for port in self._readers:

@@ -22,7 +22,8 @@ from xengine.model.stream import Gaps
 
 logger = logging.getLogger(__name__)
 
-THREADS = min(len(os.sched_getaffinity(0)), 16)
+_CORES = len(os.sched_getaffinity(0))
+THREADS = min(_CORES - _CORES // 8, 16)  # with every core busy, the thread that feeds a GPU waits its turn
 
 
 class _Batch(ctypes.Structure):

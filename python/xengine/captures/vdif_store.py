@@ -83,6 +83,11 @@ class VdifStore:
         series = self.series[low : bisect_left(self.series["frame"], first + count)]
         before = np.maximum(first - series["frame"], 0)
         counts = np.maximum(np.minimum(series["count"], first + count - series["frame"]) - before, 0)
+        if (counts == count).all():  # as nearly always, and then only the series need sorting
+            starts, times = series["offset"] + before * series["stride"], np.arange(count)
+            order = np.argsort(starts)
+            offsets = starts[order] + times[:, None] * series["stride"][order]
+            return _Frames(offsets.ravel(), times.repeat(len(order)), np.tile(series["stream"][order], count))
         steps = np.arange(counts.sum()) + np.repeat(before - np.cumsum(counts) + counts, counts)
         offset, stride, frame, stream = (
             np.repeat(series[name], counts) for name in ("offset", "stride", "frame", "stream")

@@ -22,7 +22,7 @@ class Lender:
     """Lends what a reader has received. One with no memory of its own reads into a few buffers in turn."""
 
     def __init__(self, reader: VoltageReader, chunk_items: int) -> None:
-        self._reader, self._chunk_items = reader, chunk_items
+        self._reader, self.chunk_items = reader, chunk_items
         self._free: deque[NDArray[np.uint8]] = deque()
         self._has_room = threading.Semaphore(0)
         self._is_pinned = False
@@ -49,7 +49,7 @@ class Lender:
 
     def lend(self, max_items: int | None) -> Chunk:
         """The next chunk, which may be empty."""
-        items = min(max_items or self._chunk_items, self._chunk_items)
+        items = min(max_items or self.chunk_items, self.chunk_items)
         if self._own_loans:
             chunk = self._own_loans.lend(items)
             return Chunk(chunk.items, chunk.span, partial(self._give_back, chunk.release))

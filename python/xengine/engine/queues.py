@@ -71,7 +71,9 @@ class CudaQueues(Queues):
         super().__init__()
         self._cuda = self.xp.cuda
         self._gpu = self._cuda.Device()  # the current GPU belongs to a thread, and blocks have their own
-        streams = (self._cuda.Stream(non_blocking=True) for _ in range(4))
+        # Later stages can wait for the GPU, and the samples cannot. Priorities came with CuPy 14.
+        urgent = {"priority": -1} if hasattr(self._cuda.Stream, "priority") else {}
+        streams = (self._cuda.Stream(non_blocking=True, **urgent) for _ in range(4))
         self._upload, self._compute, self._inspect, self._download = streams
 
     def upload(self, ring: Any, offset: int, source: Any) -> None:

@@ -56,6 +56,8 @@ def usual_chunk(summed: Array, sample_bytes: int, device: str) -> int:
     )
     # Each chunk passes over all the sums once, which only a chunk of several times N samples repays.
     fitting = max(usual // row_bytes, min(4 * inputs, most // row_bytes), 1)
+    if device == "gpu":
+        fitting += fitting // 8  # so that a power of two which nearly fits is not halved
     return min(1 << (fitting.bit_length() - 1), _MAX_CHUNK)
 
 

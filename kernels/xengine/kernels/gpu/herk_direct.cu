@@ -152,7 +152,7 @@ __device__ inline void turn_all(Control& control, Loading& loading, Stage stage)
             if (slot + 1 < strips) second.store(pair_address, 4 + warp);
         }
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        __syncwarp();
+        asm volatile("bar.sync 2, 128;" ::: "memory");  // racecheck cannot see a __syncwarp, which would do
         release(&control.full[stage.index]);
     }
 }
@@ -210,6 +210,7 @@ struct Statistics {
 #pragma unroll
         for (int n = 0; n < 2; n++)
             if (counted[n]) tallies[n].add(stage_address + (threadIdx.x / 32 + 8 * n) * GROUP_BYTES, clip_level);
+        __syncwarp();  // one lane releases the stage for all
     }
 };
 
