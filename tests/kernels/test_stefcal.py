@@ -36,6 +36,20 @@ def test_the_gains_give_back_their_products(antennas, size, phase_only, device):
     np.testing.assert_allclose(solved.explained, solved.predicted, rtol=1e-3)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("steps", [0, 2, 16, 18, 50])
+def test_a_gpu_takes_as_many_steps_as_a_cpu(steps):
+    """Each antenna sees only its neighbours, and the amplitudes start wrong, so every step matters."""
+    _, sums = problems(40, 1, "cpu")
+    near = abs(np.subtract.outer(range(40), range(40))) <= 2
+    results = []
+    for device in "cpu", "gpu":
+        given = Sums(to_device(sums.cross * near, device), to_device(sums.gram * near, device), sums.totals)
+        results.append(stefcal(given, np.ones((3, 40), np.float32), np.zeros(3, np.intp), steps=steps))
+    assert not results[0].converged.any()
+    np.testing.assert_allclose(results[1].gains, results[0].gains, atol=1e-3)
+
+
 @pytest.mark.parametrize("size", [1, 2])
 def test_each_problem_starts_from_earlier_gains_only_where_they_fit_better(size, device):
     true, sums = problems(40, size, device)

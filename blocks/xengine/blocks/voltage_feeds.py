@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
-from xengine.blocks.base import STEP_SECONDS, Block, Ports
+from xengine.blocks.base import Block, Ports
 from xengine.blocks.links import Inbox
 from xengine.blocks.tags import read_marks
 from xengine.engine import timeline
@@ -47,8 +47,9 @@ class StreamFeed:
         self._inputs: Ports = ()
         self._pinned: list[int] | None = None
 
-    def wait(self) -> None:
-        """GNU Radio does the waiting."""
+    def wait(self, seconds: float) -> bool:
+        """Whether more is known to have come, after waiting this long at most. Here GNU Radio waits."""
+        return False
 
     def arrive(self, inputs: Ports) -> int:
         """Tell the ports what has come, and return the most items that wait on one."""
@@ -105,9 +106,10 @@ class ChunkFeed:
         self._block, self._port, self._per_item, self._inbox = block, port, per_item, inbox
         self._held: deque[tuple[int, Loan]] = deque()  # each with the number of its first item
 
-    def wait(self) -> None:
+    def wait(self, seconds: float) -> bool:
         if self._port.taken >= self._port.arrived:
-            self._inbox.wait(STEP_SECONDS)
+            self._inbox.wait(seconds)
+        return bool(self._inbox.items)
 
     def arrive(self, inputs: Ports) -> int:
         is_done = self._inbox.is_exhausted and self._port.taken >= self._port.arrived

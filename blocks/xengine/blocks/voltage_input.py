@@ -9,7 +9,7 @@ from collections import deque
 import numpy as np
 from numpy.typing import NDArray
 
-from xengine.blocks.base import Block, Ending, Port, Ports, block_named
+from xengine.blocks.base import STEP_SECONDS, Block, Ending, Port, Ports, block_named
 from xengine.blocks.links import Inbox, linked_output, readers_of
 from xengine.blocks.voltage_feeds import ChunkFeed, Loan, StreamFeed
 from xengine.blocks.wiring import End, Wiring
@@ -28,6 +28,8 @@ _MAX_ITEM_BYTES = 2**30
 _MAX_BUFFER_ITEMS = 2**24
 # They keep the bus busy while the block's thread is held up, and leave the source room to fill the next.
 _COPIES_AHEAD = CHUNKS_IN_FLIGHT - 2
+# How long a source may take to lend again what it has just got back.
+_REFILL_SECONDS = 0.001
 # What a few slow radios get on a CPU. More would only push the samples out of the cache.
 _SLACK_SECONDS = 0.25
 # The stock sources that can wait, and so are never left behind.
@@ -81,7 +83,7 @@ class VoltageInput(Port):
         self._realigns, self._stragglers = realigns, Stragglers(self.aligner, realigns)
         self._looked_at_s = 0.0
         self._allowance = 0
-        self._ending = self._lost_the_rest = False
+        self._ending = self._lost_the_rest = self._ran_dry = False
         self._copying: deque[tuple[Event, list[int]]] = deque()
         self._released = [0] * form.ports
         self._ask_for_large_buffers()
@@ -160,11 +162,11 @@ class VoltageInput(Port):
         ports = self.aligner.ports
         if self._copying or self._ending or self.aligner.ended or self._is_time_to_look():
             return [0] * len(ports)
-        self._feed.wait()
+        self._feed.wait(STEP_SECONDS)
         return [int(not (port.ended or port.number in self._stragglers.numbers)) for port in ports]
 
     def begin(self, inputs: Ports) -> None:
-        ports = self.aligner.ports
+        ports, self._ran_dry = self.aligner.ports, False
         if self._feed is self._chunks:
             room_items, step_items = CHUNKS_IN_FLIGHT * self.loan_items, self.loan_items
         else:  # with no upload under way, a source needs only half of the buffer to work in
@@ -187,6 +189,7 @@ class VoltageInput(Port):
             return None
         while (step := self.aligner.step(min(most, self._allowance), self._stragglers.numbers)) is None:
             if self.aligner.ended or not self._feed.advance():
+                self._ran_dry = not self.aligner.ended
                 return None
         units = -(-step.samples // self._unit_samples)
         self._allowance -= units * self._unit_samples
@@ -200,10 +203,12 @@ class VoltageInput(Port):
         taken = [
             (port.arrived if port.ended else port.taken) // self._per_item for port in self.aligner.ports
         ]
-        most_left = len(self._copying) - 1  # with nothing new, there is time to wait for the oldest
+        most_left = _COPIES_AHEAD
         if taken != self._released:
             self._copying.append((copied, taken))
-            self._released, most_left = taken, _COPIES_AHEAD
+            self._released = taken
+        elif self._copying and not (self._ran_dry and self._feed.wait(_REFILL_SECONDS)):
+            most_left = len(self._copying) - 1  # with nothing to take, there is time to wait for the oldest
         while self._copying and (len(self._copying) > most_left or self._copying[0][0].done):
             event, items = self._copying.popleft()
             event.synchronize()

@@ -152,7 +152,7 @@ __device__ inline void turn_all(Control& control, Loading& loading, Stage stage)
             if (slot + 1 < strips) second.store(pair_address, 4 + warp);
         }
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-        asm volatile("bar.sync 2, 128;" ::: "memory");  // racecheck cannot see a __syncwarp, which would do
+        __syncwarp();
         release(&control.full[stage.index]);
     }
 }

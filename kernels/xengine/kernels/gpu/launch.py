@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from importlib.resources import files
 from typing import Any, NamedTuple, Protocol, cast
 
@@ -55,6 +56,17 @@ def _kernel(program: Program, name: str, shared_bytes: int, gpu: int) -> Launche
     if shared_bytes:
         kernel.max_dynamic_shared_size_bytes = shared_bytes
     return cast(Launcher, kernel)
+
+
+def as_one_launch(launch_all: Callable[[], None]) -> Callable[[], None]:
+    """Record some launches as a graph, since each one from Python would take the GIL from other threads."""
+    cuda = array_module("gpu").cuda
+    if cuda.runtime.is_hip:  # for which CuPy has no graphs
+        return launch_all
+    with cuda.Stream(non_blocking=True) as recorder:
+        recorder.begin_capture()
+        launch_all()
+        return cast(Callable[[], None], recorder.end_capture().launch)
 
 
 def address_of(array: DeviceArray) -> int:

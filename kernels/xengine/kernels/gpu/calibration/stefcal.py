@@ -1,17 +1,17 @@
 """StefCal on a GPU, as the short launches of stefcal.cu."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from xengine.kernels.device import DeviceArray, module_of, to_host
 from xengine.kernels.gpu.calibration import PROGRAM, THREADS
-from xengine.kernels.gpu.launch import address_of, ceil_div, struct
+from xengine.kernels.gpu.launch import address_of, as_one_launch, ceil_div, struct
 
 _GROUP, _MOST_ROWS = 32, 8  # as in stefcal.cu
 _LEAST_PARTNERS_A_ROW = 8
-_STEPS_BETWEEN_LOOKS = 16
+_ROUND_PAIRS = 8
 
 
 def solve(
@@ -47,10 +47,23 @@ def solve(
         launcher("evaluate", first, first, sums=1)()
         launcher("choose", first, first)()
     pair = launcher("step", gains, first), launcher("step", first, second), launcher("settle", first, second)
-    for done in range(2, steps + 1, 2):
-        for launch in pair:
-            launch()
-        if done % _STEPS_BETWEEN_LOOKS == 0 and to_host(converged).all():
-            break
+    _repeat(pair, steps // 2, converged)
     evaluate()
     return gains, explained[0], predicted[0], converged
+
+
+def _repeat(launches: Sequence[Callable[[], None]], times: int, converged: DeviceArray) -> None:
+    """Stop early once all have converged, as most do in the first round."""
+
+    def run(repeats: int) -> None:
+        for launch in [*launches] * repeats:
+            launch()
+
+    rounds, first = divmod(max(times - 1, 0), _ROUND_PAIRS)
+    run(min(first + 1, times))
+    next_round = None
+    for done in range(rounds):
+        if done & done - 1 == 0 and to_host(converged).all():  # ever more rarely
+            return
+        next_round = next_round or as_one_launch(partial(run, _ROUND_PAIRS))
+        next_round()
