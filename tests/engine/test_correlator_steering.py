@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import oracle
-from xengine.engine import Correlator
+from xengine.engine import Correlator, sizing
 from xengine.model import Array, Band, Clock, Layout, Site, Telescope
 
 RATE = 1e6
@@ -122,6 +122,18 @@ def test_a_bad_request_changes_nothing(request_, cause):
 def test_a_shape_that_cannot_fit_is_refused_with_its_need(device):
     with pytest.raises(MemoryError, match=r"8192 inputs x 1048576 channels need [\d,.]+ GiB"):
         Correlator(Array.from_shape(8192, 2**20), integration_samples=1, device=device)
+
+
+def test_shorter_chunks_are_taken_where_the_usual_ones_do_not_fit(monkeypatch):
+    array, voltages = Array.from_shape(8, 16), oracle.random_voltages(0, 10_000, 16, 8)
+    monkeypatch.setattr(sizing, "_free_host_bytes", lambda: 2**24)
+    with pytest.raises(MemoryError):
+        Correlator(
+            array, integration_samples=10_000, chunk_samples=sizing.usual_chunk(array, 2, "cpu"), device="cpu"
+        )
+    correlator = Correlator(array, integration_samples=10_000, device="cpu")
+    correlator.push(voltages)
+    np.testing.assert_array_equal(correlator.pop()[0].vis, oracle.correlate(voltages)[0])
 
 
 @pytest.mark.parametrize(("inputs", "channels"), [(8192, 1), (1, 2**20)])

@@ -4,6 +4,7 @@ import logging
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from xengine.kernels import device
@@ -61,3 +62,21 @@ def test_a_card_that_cannot_be_targeted_is_passed_over_or_refused(
     assert words in caplog.text
     with pytest.raises(RuntimeError, match=f"a GPU was asked for, but .*{words}"):
         device.choose_device("gpu")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(), (0, 3), (5, 7), (1100, 1001)])
+def test_downloads_keep_their_shape_and_order(shape):
+    values = np.array(np.random.default_rng(0).random(shape))
+    there = device.to_device(values, "gpu").T
+    for back in device.to_host(there), device.to_device(there, "cpu"):
+        np.testing.assert_array_equal(back, values.T, strict=True)
+
+
+@pytest.mark.gpu
+def test_downloads_that_are_kept_lock_little_memory():
+    cupy = device.array_module("gpu")
+    kept = [device.to_device(cupy.full(2**24 + 1, value, np.int16), "cpu") for value in range(6)]
+    assert all((each == value).all() for value, each in enumerate(kept))
+    kinds = [cupy.cuda.runtime.pointerGetAttributes(each.ctypes.data).type for each in kept]
+    assert np.count_nonzero(kinds) <= 2  # ordinary memory is of type 0

@@ -58,6 +58,9 @@ class Array:
     def __getitem__(self, index):
         return Array(self._values[index])
 
+    def reshape(self, *shape):
+        return Array(self._values.reshape(*shape))
+
     def get(self, out=None):
         return self._values.copy()
 

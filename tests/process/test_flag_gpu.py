@@ -27,6 +27,7 @@ def gpu(request, monkeypatch):
         monkeypatch.setitem(sys.modules, "cupy", cuda_on_cpu.CUPY)
         monkeypatch.setitem(sys.modules, "cupyx", cuda_on_cpu.CUPYX)
         monkeypatch.setattr(devices, "why_no_gpu", lambda: None)
+        monkeypatch.setattr(devices, "locked_like", lambda xp, array: None)
         monkeypatch.setattr(send, "_read_across_the_bus", lambda xp, values: xp.asarray(values))
     devices.array_module.cache_clear()
     yield

@@ -207,7 +207,7 @@ class DumpSink(Block):
         return self.dumps_in
 
     def warm_up(self, example: Visibilities) -> None:
-        """Locking host memory holds up every thread's GPU calls, so stock CuPy's pool with a dump's worth."""
+        """Lock the host memory for the largest such dump now, while that holds up no samples."""
         whole = example.vis.view(np.int64)
         example.changed(counts=whole, flags=whole.astype(np.uint16)).on("cpu")
 

@@ -17,6 +17,7 @@ from xengine.blocks.voltage_feeds import Loan
 from xengine.blocks.voltage_input import VoltageInput, VoltageOutput
 from xengine.blocks.wiring import End, Wiring
 from xengine.engine.lending import Lender
+from xengine.engine.sizing import nearest_power_of_two
 from xengine.engine.timeline import Marks
 from xengine.model.stream import Chunk, Span, VoltageReader
 
@@ -131,7 +132,7 @@ class _Output(VoltageOutput):
         usual, reader = max(port.chunk_items for port in self._readers), self._reader
         if self.is_live or self._is_paced or not any(port.pins for port in self._readers):
             return usual
-        large = _LARGE_LOAN_BYTES // reader.layout.item_bytes(reader.array)
+        large = nearest_power_of_two(_LARGE_LOAN_BYTES // reader.layout.item_bytes(reader.array))
         if reader.total_samples is not None:
             large = min(large, reader.total_samples // reader.layout.samples_per_item // _LEAST_LARGE_LOANS)
         return max(usual, large)

@@ -9,10 +9,12 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from xengine.kernels.gpu.locked_memory import locked_like
+
 logger = logging.getLogger(__name__)
 
 DEVICES = ("auto", "cpu", "gpu")
-_MOST_STAGED_BYTES = 2**24
+_STAGED_BYTES = 2**22
 
 DeviceArray: TypeAlias = NDArray[Any]
 """A numpy or a CuPy array. CuPy mirrors numpy's interface and ships no types, so numpy's stand for both."""
@@ -88,20 +90,23 @@ def to_host(array: DeviceArray) -> NDArray[Any]:
     """A numpy array in ordinary memory, from either module's."""
     if module_of(array) is np:
         return array
-    # A download into ordinary memory holds up every thread's GPU calls while it waits for its stream.
-    if array.nbytes <= _MOST_STAGED_BYTES:
-        return to_device(array, "cpu").copy()
-    wait_for_device(array)
-    return cast(Any, array).get()
+    # A download straight into it would hold up every thread's GPU calls, for as long as it waits and copies.
+    flat, result = module_of(array).ascontiguousarray(array).reshape(-1), np.empty(array.shape, array.dtype)
+    empty_pinned, step = importlib.import_module("cupyx").empty_pinned, _STAGED_BYTES // array.itemsize
+    for first in range(0, array.size, step):
+        piece = cast(Any, flat[first : first + step])
+        result.reshape(-1)[first : first + step] = piece.get(out=empty_pinned(piece.shape, piece.dtype))
+    return result
 
 
 def to_device(array: DeviceArray, device: str) -> DeviceArray:
-    """An array on "cpu" or "gpu": the same one if it is there. A download lands in page-locked memory."""
+    """An array on "cpu" or "gpu": the same one if it is there. Downloads prefer page-locked memory."""
     if module_of(array) is array_module(device):
         return array
     if device == "gpu":
         return array_module(device).asarray(array)
-    return cast(Any, array).get(out=importlib.import_module("cupyx").empty_pinned(array.shape, array.dtype))
+    locked = locked_like(module_of(array), array)
+    return to_host(array) if locked is None else cast(Any, array).get(out=locked)
 
 
 def wait_for_device(array: DeviceArray) -> None:

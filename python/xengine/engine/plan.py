@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 MAX_INTEGRATION = {"i1": 2**47, "<i2": 2**32 - 1, "<f4": 2**47}
 # With fewer bits, sound samples take the outermost level too often for that to be called saturation.
 _LEAST_CLIPPING_BITS = 3
+# Where the usual chunks do not fit in memory, shorter ones are tried, which are slower.
+_SHORT_CHUNK_DIVISOR = 8
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,20 @@ def make_plan(form: PortFormat, clock: Clock, settings: CorrelatorSettings, host
     if steering.beams:
         chunk = min(chunk, longest_chunk(steering, period, tiled, device))
     reach = math.ceil(lag) + TAPS_BEFORE
-    sizes = choose_sizes(form, array, fine, device, settings.chunk_samples or chunk, reach)
-    extra = {
-        "host_extra": host_extra_bytes,
-        "device_extra": beamformer_bytes(steering, period, tiled, sizes.chunk),
-    }
-    check_memory(form, array, fine, device, sizes, has_delays=lag > 0, **extra)
-    return Plan(form, fine, summed, quantisation, device, dump_samples, steering, sizes, tiled)
+
+    def plan_with(chunk: int) -> Plan:
+        sizes = choose_sizes(form, array, fine, device, chunk, reach)
+        beam_bytes = beamformer_bytes(steering, period, tiled, sizes.chunk)
+        extra = {"host_extra": host_extra_bytes, "device_extra": beam_bytes}
+        check_memory(form, array, fine, device, sizes, has_delays=lag > 0, **extra)
+        return Plan(form, fine, summed, quantisation, device, dump_samples, steering, sizes, tiled)
+
+    try:
+        return plan_with(settings.chunk_samples or chunk)
+    except MemoryError:
+        if settings.chunk_samples:
+            raise
+    return plan_with(max(chunk // _SHORT_CHUNK_DIVISOR, 1))
 
 
 def _sideband(form: PortFormat, settings: CorrelatorSettings) -> str | None:

@@ -1,5 +1,6 @@
 """How much the engine allocates for a shape. None of it depends on the length of an integration."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,9 +57,13 @@ def usual_chunk(summed: Array, sample_bytes: int, device: str) -> int:
     )
     # Each chunk passes over all the sums once, which only a chunk of several times N samples repays.
     fitting = max(usual // row_bytes, min(4 * inputs, most // row_bytes), 1)
-    if device == "gpu":
-        fitting += fitting // 8  # so that a power of two which nearly fits is not halved
-    return min(1 << (fitting.bit_length() - 1), _MAX_CHUNK)
+    chunk = nearest_power_of_two(fitting) if device == "gpu" else 1 << (fitting.bit_length() - 1)
+    return min(chunk, _MAX_CHUNK)
+
+
+def nearest_power_of_two(number: int) -> int:
+    """By ratio, and at least 1."""
+    return 1 << round(math.log2(max(number, 1)))
 
 
 def choose_sizes(

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from xengine.model.astrometry import load_tables
 from xengine.model.settings import SettingError, Settings
 from xengine.writers.base import DumpOutput, Entry
 from xengine.writers.csv_series import CsvOutput
 from xengine.writers.measurement_set import MeasurementSetOutput
 from xengine.writers.ms_reader import read_measurement_set
 from xengine.writers.npz import NpzOutput, read_npz
+from xengine.writers.rows import RowOutput, history
 from xengine.writers.settings import ReaderSettings
 from xengine.writers.uvfits import UvfitsOutput
 from xengine.writers.uvfits_reader import read_uvfits
@@ -25,7 +27,7 @@ class Format:
 
     output: builds one file.
     read: gives a file's dumps in order. None where the format is only written.
-    libraries: the optional ones that it needs, by import name.
+    libraries: the modules that it needs from optional packages.
     options: the settings that it takes and some other formats do not.
     """
 
@@ -34,6 +36,14 @@ class Format:
     libraries: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
 
+    def load(self) -> None:
+        """Import what writing needs. In mid-run that would take the GIL from the correlator."""
+        for module in self.libraries:
+            importlib.import_module(module)
+        if issubclass(self.output, RowOutput):
+            load_tables()
+            history()
+
 
 FORMATS = {
     ".npz": Format(NpzOutput, read_npz),
@@ -41,10 +51,10 @@ FORMATS = {
     ".ms": Format(
         MeasurementSetOutput,
         read_measurement_set,
-        ("casacore",),
+        ("casacore.tables",),
         ("spectral_window", "data_column", "casa_alias"),
     ),
-    ".uvfits": Format(UvfitsOutput, read_uvfits, ("astropy",), ("spectral_window", "casa_alias")),
+    ".uvfits": Format(UvfitsOutput, read_uvfits, ("astropy.io.fits",), ("spectral_window", "casa_alias")),
     ".csv": Format(CsvOutput, None, options=("baselines", "subbands")),
 }
 WRITE_SUFFIXES = tuple(FORMATS)
@@ -75,7 +85,8 @@ def format_of(path: Path, verb: str, settings: Settings) -> Format:
         takers = tuple(suffix for suffix, other in FORMATS.items() if name in other.options)
         if takers and name not in format.options:
             raise SettingError(name, f"is for a {listed(takers)}, and not for {path}")
-    absent = [name for name in format.libraries if importlib.util.find_spec(name) is None]
+    packages = [module.partition(".")[0] for module in format.libraries]
+    absent = [name for name in packages if importlib.util.find_spec(name) is None]
     if missing := [_PACKAGE_NAMES.get(name, name) for name in absent]:
         raise ModuleNotFoundError(
             f"{path} needs {' and '.join(missing)}: run `pip install {' '.join(missing)}`"

@@ -1,5 +1,6 @@
 """Between the packed triangle and the ``[antenna pair, channel, product]`` of observatories' formats."""
 
+import functools
 import logging
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
@@ -178,6 +179,7 @@ def _setup(dump: Visibilities) -> list[Any]:
     return [dump.band, *(value for name, value in fields if name not in _ONLY_IN_DESCRIPTIONS)]
 
 
+@functools.cache
 def history() -> str:
     """The line that says what wrote a file."""
     try:

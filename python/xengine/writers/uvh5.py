@@ -35,7 +35,7 @@ GROUP = "xengine"
 # Version 2 is for antennas whose numbers do not rise, whose rows are in another order than version 1 has.
 VERSIONS = 1, 2
 _CHUNK_BYTES = 2**20
-_SMALL_CHUNK_VALUES = 4096
+_FLAT_CHUNK_VALUES, _FLAT_CHUNKS_A_DUMP = (2**12, 2**16), 64
 _EPHEMERIS = "cat_times", "cat_lon", "cat_lat"
 
 
@@ -78,7 +78,8 @@ class Uvh5Output(RowOutput):
         self._add_values(f"{GROUP}/descriptions", np.frombuffer(self._describer.line(dump), np.uint8))
         for name, values in dump.arrays().items():
             if name != "vis":
-                self._add_values(f"{GROUP}/{name}", values.ravel())
+                most = dump.vis.size if name in ("counts", "flags") else values.size
+                self._add_values(f"{GROUP}/{name}", values.ravel(), most)
         if self.unit != self._stated_unit:
             self._state_unit()
         self._header["Ntimes"][()] = self.dumps + 1
@@ -122,9 +123,12 @@ class Uvh5Output(RowOutput):
             self._create(name, values, height, filters)
         self._extend(name, values)
 
-    def _add_values(self, name: str, values: NDArray[Any]) -> None:
+    def _add_values(self, name: str, values: NDArray[Any], most_a_dump: int = 0) -> None:
         if name not in self._datasets:
-            self._create(name, values, _SMALL_CHUNK_VALUES, {"compression": "lzf", "shuffle": True})
+            # Each chunk is a call into Python, and one that a dump leaves unfinished is written again.
+            least, most = _FLAT_CHUNK_VALUES
+            length = min(max(most_a_dump // _FLAT_CHUNKS_A_DUMP, least), most)
+            self._create(name, values, length, {"compression": "lzf", "shuffle": True})
         self._extend(name, values)
 
     def _create(self, name: str, like: NDArray[Any], height: int, filters: dict[str, Any]) -> None:

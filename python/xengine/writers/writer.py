@@ -59,7 +59,8 @@ class Writer(Sink):
         self.settings = settings = WriterSettings(**options)
         self.paths: list[Path] = []
         self._path = Path(path).expanduser()
-        self._format = format_of(self._path, "write", settings).output
+        format = format_of(self._path, "write", settings)
+        self._format = format.output
         self._create: Callable[[Destination, WriterSettings], DumpOutput] = self._format
         self._rotates = bool(settings.rotate_bytes or settings.rotate_seconds)
         if copy_of is not None and self._format is Uvh5Output and not self._rotates:
@@ -69,6 +70,7 @@ class Writer(Sink):
         self._earlier = self._numbered_files() if self._rotates else []
         for planned in [self._numbered(0), *self._earlier] if self._rotates else [self._path]:
             Destination(planned, overwrite=settings.overwrite)
+        format.load()
         self._output: DumpOutput | None = None
         self._in_stand_in = self._closed = False
         self._number = self._start_ns = self._dumps_offered = self._dumps_saved = 0
