@@ -118,6 +118,14 @@ def test_a_lent_chunk_is_uploaded_from_where_it_lies_and_given_back(device, monk
     assert reader.returned == 20
 
 
+def test_a_source_begins_to_receive_only_once_the_later_blocks_are_ready():
+    reader, sink, order, has_begun = Reader(1000, 1000), Gather(), [], threading.Event()
+    reader.start = lambda: order.append("receiving") or has_begun.set()
+    sink.get_ready = lambda _: has_begun.wait(0.2) or order.append("ready")
+    run_chain(VoltageSource("reader", reader), blocks.Correlator(ARRAY, integration_samples=100), sink)
+    assert order == ["ready", "receiving"]
+
+
 @pytest.mark.gpu
 def test_old_objects_are_spared_garbage_collection_only_while_a_gpu_correlates():
     reader, flowgraph, frozen = Reader(0, 1000), gr.top_block(), []

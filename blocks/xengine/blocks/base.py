@@ -89,6 +89,7 @@ class Block(gr.basic_block):
         self.end_requested = self.stopped = self.is_open = False
         self.ending: Ending | None = None  # set before `close`
         self.busy_seconds = 0.0  # spent on its own work, and not waiting for a neighbour
+        self.is_ready = threading.Event()
         self.ports: list[Port] = []
         self._wiring = Wiring()
         self._failures_at_start = self._n_blocks_upstream = 0
@@ -105,6 +106,9 @@ class Block(gr.basic_block):
 
     def open(self) -> None:
         """Called in the block's thread as the flowgraph starts, and again if it restarts after `close`."""
+
+    def get_ready(self, is_first_start: bool) -> None:
+        """After `open`, do what would otherwise hold up the first samples. ``is_ready`` is set afterwards."""
 
     def step(self, inputs: Ports, outputs: Ports) -> int:
         """GNU Radio's ``general_work``. It must return within a fraction of a second of waiting."""
@@ -180,6 +184,7 @@ class Block(gr.basic_block):
             self._changes.popleft()()
 
     def start(self) -> bool:
+        is_first_start = self.ending is None
         self.stopped, self.ending, self._failures_at_start = False, None, Block._failures
         with self.guard():
             self._wiring = wiring_around(self.alias())
@@ -192,6 +197,8 @@ class Block(gr.basic_block):
                 port.attach(self._wiring)
             if not was_open:
                 self.open()
+            self.get_ready(is_first_start)
+        self.is_ready.set()
         return True
 
     def general_work(self, inputs: Ports, outputs: Ports) -> int:

@@ -128,13 +128,12 @@ class Correlator(DumpProducer):
     def end_input(self) -> None:
         self._input.end()
 
-    def start(self) -> bool:
-        super().start()
+    def get_ready(self, is_first_start: bool) -> None:
+        super().get_ready(is_first_start)
         if self._engine.plan.device == "gpu":
             # A full collection would search all that the imports made, and idle the bus for 30 to 150 ms.
             gc.collect()
             gc.freeze()
-        return True
 
     def stop(self) -> bool:
         if self._engine.plan.device == "gpu":

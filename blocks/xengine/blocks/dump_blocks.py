@@ -58,14 +58,10 @@ class DumpProducer(Block):
     def end_stream(self) -> None:
         self._output.end()
 
-    def start(self) -> bool:
-        is_first = self.ending is None
-        super().start()
-        with self.guard():
-            if is_first and (example := self.example_dump()) is not None:
-                for block in self.downstream():
-                    block.warm_up(example)
-        return True
+    def get_ready(self, is_first_start: bool) -> None:
+        if is_first_start and (example := self.example_dump()) is not None:
+            for block in self.downstream():
+                block.warm_up(example)
 
     def progress(self) -> int:
         return self.dumps_out

@@ -63,6 +63,9 @@ class VoltageSource(Block):
         return self.reader.prepare_change(request)
 
     def open(self) -> None:
+        # What came while the others compile would overflow the buffer, and the run would open with a gap.
+        for block in self.downstream():
+            block.is_ready.wait()
         if self._was_closed and not self._ended:
             self.reader.reopen()
         self.reader.start()

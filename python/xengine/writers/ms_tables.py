@@ -15,6 +15,7 @@ ROW_BYTES = 150
 # casacore's number for each product, by its code in AIPS Memo 117, in the order that CASA expects.
 CORRELATION_TYPES = {-1: 5, -3: 6, -4: 7, -2: 8, -5: 9, -7: 10, -8: 11, -6: 12}
 # An antenna's number is its row, so each number that is not in use costs a blank row.
+_BYTES_A_CALL = 2**22
 _HIGHEST_NUMBER = 2**15
 _TOPOCENTRIC = 5
 _MOST_BUCKET_ROWS = 2048
@@ -31,11 +32,17 @@ def open_table(path: Path, *, writable: bool = False) -> Any:
 
 def add_rows(table: Any, n_rows: int, columns: dict[str, Any]) -> None:
     """Append rows. A plain number or string fills its column."""
-    start = table.nrows()
-    table.addrows(n_rows)
-    for name, values in columns.items():
-        column = np.full(n_rows, values) if np.isscalar(values) else np.ascontiguousarray(values)
-        table.putcol(name, column, start, n_rows)
+    arrays = {
+        name: np.full(n_rows, values) if np.isscalar(values) else np.asarray(values)
+        for name, values in columns.items()
+    }
+    # casacore keeps the GIL, so one long call would stall a correlator in the same process.
+    step = max(n_rows * _BYTES_A_CALL // max(sum(each.nbytes for each in arrays.values()), 1), 1)
+    for first in range(0, n_rows, step):
+        start, count = table.nrows(), min(step, n_rows - first)
+        table.addrows(count)
+        for name, values in arrays.items():
+            table.putcol(name, np.ascontiguousarray(values[first : first + step]), start, count)
 
 
 def antenna_rows(rows: Rows) -> NDArray[Any]:
