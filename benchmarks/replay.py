@@ -8,7 +8,6 @@ count as what they are unpacked to. --memory compares the peak memory for a capt
 import argparse
 import importlib.util
 import itertools
-import mmap
 import os
 import statistics
 import sys
@@ -22,6 +21,7 @@ import numpy as np
 from replay_files import BLOCK_BYTES, CASES
 
 from xengine.captures import open_capture
+from xengine.kernels.cpu.copy_rows import whole_lines
 from xengine.kernels.device import array_module, choose_device
 
 TARGET = 0.8
@@ -35,7 +35,7 @@ class Buffers:
     """Host memory, whose parts can be uploaded and waited for. With no GPU, both do nothing."""
 
     def __init__(self, device, size):
-        self.host = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
+        self.host = whole_lines(size)  # in huge pages, as the correlator's are
         self.host[:] = 1
         self.cupy = array_module("gpu") if device == "gpu" else None
         self.uploads = {}

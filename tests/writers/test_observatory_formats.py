@@ -23,7 +23,7 @@ from dump_samples import (
 from xengine.model import Clock, Flag
 from xengine.model.astrometry import body_position
 from xengine.model.clock import parse_time
-from xengine.writers import read_dumps
+from xengine.writers import ms_tables, read_dumps
 
 pytestmark = pytest.mark.filterwarnings("error:.*(lst_array|uvw_array|UVW orientation|Fixing auto)")
 
@@ -68,7 +68,8 @@ def test_uvh5_metadata_agrees_with_pyuvdata(tmp_path):
 @pytest.mark.parametrize(
     ("polarizations", "width_hz"), [(("x", "y"), 1e5), (("l", "r"), -1e5), (("y",), 1e5)]
 )
-def test_phased_formats_equal_uvh5_phased_by_pyuvdata(tmp_path, suffix, polarizations, width_hz):
+def test_phased_formats_equal_uvh5_phased_by_pyuvdata(tmp_path, monkeypatch, suffix, polarizations, width_hz):
+    monkeypatch.setattr(ms_tables, "_BYTES_A_CALL", 1800)  # so that a dump's rows go in several pieces
     dumps = list(varied_dumps(8, small_array(3, 5, polarizations, width_hz)))
     expected = read_with_pyuvdata(write(tmp_path / "a.uvh5", dumps))
     data = read_with_pyuvdata(write(tmp_path / f"a{suffix}", dumps), ignore_single_chan=False)
