@@ -126,7 +126,7 @@ def test_a_shape_that_cannot_fit_is_refused_with_its_need(device):
 
 def test_shorter_chunks_are_taken_where_the_usual_ones_do_not_fit(monkeypatch):
     array, voltages = Array.from_shape(8, 16), oracle.random_voltages(0, 10_000, 16, 8)
-    monkeypatch.setattr(sizing, "_free_host_bytes", lambda: 2**24)
+    monkeypatch.setattr(sizing, "free_host_bytes", lambda: 2**24)
     with pytest.raises(MemoryError):
         Correlator(
             array, integration_samples=10_000, chunk_samples=sizing.usual_chunk(array, 2, "cpu"), device="cpu"
@@ -134,6 +134,12 @@ def test_shorter_chunks_are_taken_where_the_usual_ones_do_not_fit(monkeypatch):
     correlator = Correlator(array, integration_samples=10_000, device="cpu")
     correlator.push(voltages)
     np.testing.assert_array_equal(correlator.pop()[0].vis, oracle.correlate(voltages)[0])
+
+
+def test_a_channeliser_is_refused_rather_than_given_too_few_spectra_for_its_levels(monkeypatch):
+    monkeypatch.setattr(sizing, "free_host_bytes", lambda: 251 * 2**20)
+    with pytest.raises(MemoryError):
+        Correlator(Array.from_shape(4, 1), integration_samples=100, fft_channels=2**16, device="cpu")
 
 
 @pytest.mark.parametrize(("inputs", "channels"), [(8192, 1), (1, 2**20)])

@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from xengine.blocks.base import STEP_SECONDS, WORK_DONE, Block, Ports
 from xengine.blocks.dump_ports import DumpInput, DumpOutput
 from xengine.blocks.dump_stream import BUFFER_ITEMS, ITEM
-from xengine.kernels.device import wait_for_device
+from xengine.kernels.device import module_of, wait_for_device
+from xengine.kernels.gpu.locked_memory import stock_up
 from xengine.model import Visibilities
+from xengine.model.visibilities import ARRAY_TYPES
 
 logger = logging.getLogger(__name__)
 
@@ -204,8 +204,8 @@ class DumpSink(Block):
 
     def warm_up(self, example: Visibilities) -> None:
         """Lock the host memory for the largest such dump now, while that holds up no samples."""
-        whole = example.vis.view(np.int64)
-        example.changed(counts=whole, flags=whole.astype(np.uint16)).on("cpu")
+        sizes = (example.vis.size * ARRAY_TYPES[name].itemsize for name in ("vis", "counts", "flags"))
+        stock_up(module_of(example.vis), sizes)
 
     def start(self) -> bool:
         self._ended = False

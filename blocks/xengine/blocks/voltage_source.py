@@ -17,7 +17,7 @@ from xengine.blocks.voltage_feeds import Loan
 from xengine.blocks.voltage_input import VoltageInput, VoltageOutput
 from xengine.blocks.wiring import End, Wiring
 from xengine.engine.lending import Lender
-from xengine.engine.sizing import nearest_power_of_two
+from xengine.engine.sizing import free_host_bytes, nearest_power_of_two
 from xengine.engine.timeline import Marks
 from xengine.model.stream import Chunk, Span, VoltageReader
 
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 # In real time, samples are released in steps of about this long.
 _PACE_SECONDS = 0.02
-_LARGE_LOAN_BYTES, _LEAST_LARGE_LOANS = 2**28, 64
+_LARGE_LOAN_BYTES, _LEAST_LARGE_LOANS, _LOANS_IN_FREE_MEMORY = 2**28, 64, 32
 
 
 class VoltageSource(Block):
@@ -135,7 +135,8 @@ class _Output(VoltageOutput):
         usual, reader = max(port.chunk_items for port in self._readers), self._reader
         if self.is_live or self._is_paced or not any(port.pins for port in self._readers):
             return usual
-        large = nearest_power_of_two(_LARGE_LOAN_BYTES // reader.layout.item_bytes(reader.array))
+        large_bytes = min(_LARGE_LOAN_BYTES, free_host_bytes() // _LOANS_IN_FREE_MEMORY)
+        large = nearest_power_of_two(large_bytes // reader.layout.item_bytes(reader.array))
         if reader.total_samples is not None:
             large = min(large, reader.total_samples // reader.layout.samples_per_item // _LEAST_LARGE_LOANS)
         return max(usual, large)

@@ -91,7 +91,7 @@ def make_plan(form: PortFormat, clock: Clock, settings: CorrelatorSettings, host
     try:
         return plan_with(settings.chunk_samples or chunk)
     except MemoryError:
-        if settings.chunk_samples:
+        if settings.chunk_samples or fine:  # the channeliser measures its levels within a chunk
             raise
     return plan_with(max(chunk // _SHORT_CHUNK_DIVISOR, 1))
 

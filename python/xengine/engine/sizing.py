@@ -124,7 +124,7 @@ def require_memory(device: str, needed: int, who_needs: str) -> None:
         cupy = array_module(device)
         free = cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
     else:
-        free = _free_host_bytes()
+        free = free_host_bytes()
     if needed > free:
         raise MemoryError(
             f"{who_needs} {needed / 2**30:,.1f} GiB of {'GPU ' * (device == 'gpu')}memory, and "
@@ -132,7 +132,8 @@ def require_memory(device: str, needed: int, who_needs: str) -> None:
         )
 
 
-def _free_host_bytes() -> int:
+def free_host_bytes() -> int:
+    """What the machine has available, within any container's limit."""
     free = int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) * 1024
     container_limit = Path("/sys/fs/cgroup/memory.max")
     if container_limit.exists() and (limit := container_limit.read_text().strip()).isdecimal():

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from xengine.kernels.device import choose_device
+from xengine.kernels.device import choose_device, wait_for_device
 from xengine.kernels.gpu.calibration import compile_kernels
 from xengine.model import Gains, Visibilities
 from xengine.model.clock import NS_PER_SECOND
@@ -320,7 +320,9 @@ class Calibrator(Stage):
     def _finish(held: _Held, solved: Gains | None) -> Visibilities:
         gains = held.fixed.then(solved) if held.fixed and solved else held.fixed or solved
         assert gains is not None
-        return calibrated(held.dump, gains).on(held.origin)
+        result = calibrated(held.dump, gains)
+        wait_for_device(result.vis)  # before the held dump's memory can go back to the block that made it
+        return result.on(held.origin)
 
 
 def solve_gains(dumps: Visibilities | Iterable[Visibilities], **options: Any) -> Solution:
