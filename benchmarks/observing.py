@@ -124,7 +124,7 @@ def compare_memory(names):
     """Peaks of host and GPU memory together. Dumps are cut short, since only their shape takes memory."""
     print(f"{'case':24} dumps  first tenth MiB  whole run MiB")
     for name in names:
-        case = replace(CASES[name], dump_s=CASES[name].dump_s / 8)
+        case = replace(CASES[name], dump_s=CASES[name].dump_s / 3)
         dump_bytes = 8 * case.channels * baseline_count(case.antennas * case.pols)
         dumps = 10 * 3 * min(max(2**31 // dump_bytes, 1), 16)  # a tenth is three of the flagger's windows
         held_mib = np.array(observe(case, noise_lap(case, 2**28), dumps, "gpu")[-1]) / 2**20

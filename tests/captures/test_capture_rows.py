@@ -20,11 +20,22 @@ DECODINGS = {
         lambda b: (b.view("<u2").astype(int) - 32768).astype("<i2"),
     ),
     "floats": (recast("u1", "<f4", 127.5), lambda stored: (stored - 127.5).astype("<f4")),
+    "bytes to words": (recast("u1", "<i2", 128), lambda stored: stored.astype("<i2") - 128),
+    "two bits": (from_codes((-3, -1, 1, 3), real=False), lambda stored: two_bits(stored, [0, 2, 4, 6])),
+    "two bits, high first": (
+        from_codes((-3, -1, 1, 3), real=False, high_first=True),
+        lambda stored: two_bits(stored, [6, 4, 2, 0]),
+    ),
     "one bit": (
         from_codes((-1, 1), real=True),
         lambda stored: 2 * np.unpackbits(stored, bitorder="little").astype("i1") - 1,
     ),
 }
+
+
+def two_bits(stored, shifts):
+    parts = (2 * (stored[:, None].astype(int) >> shifts & 3) - 3).ravel() % 16
+    return (16 * parts[::2] + parts[1::2]).astype(np.uint8)
 
 
 @pytest.fixture(scope="module")

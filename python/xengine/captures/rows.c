@@ -8,6 +8,9 @@
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <tmmintrin.h>
+#endif
 
 enum {
     PIECE_BYTES = 1 << 18, // decoded while it is still in the cache
@@ -91,6 +94,47 @@ static inline void widen(const uint8_t *restrict stored, int64_t size, const uin
         memcpy(decoded + at * widening, table + stored[at] * widening, widening);
 }
 
+// Where each of the two decoded bytes comes from one half of the stored byte, as with two-bit complex samples.
+typedef struct {
+    int is_usable, high_is_first;
+    uint8_t of_low[16], of_high[16];
+} Halves;
+
+static Halves halves_of(const uint8_t *table)
+{
+    Halves halves = {.high_is_first = table[0] != table[2 * 16]};
+#ifdef __x86_64__
+    halves.is_usable = __builtin_cpu_supports("ssse3") != 0;
+#endif
+    const uint8_t *by_low = table + halves.high_is_first, *by_high = table + !halves.high_is_first;
+    for (int half = 0; half < 16; half++)
+        halves.of_low[half] = by_low[2 * half], halves.of_high[half] = by_high[2 * 16 * half];
+    for (int byte = 0; byte < 256; byte++)
+        halves.is_usable &= by_low[2 * byte] == halves.of_low[byte % 16] && by_high[2 * byte] == halves.of_high[byte / 16];
+    return halves;
+}
+
+// Decodes sixteen bytes at a time, and returns how many that covers.
+#ifdef __x86_64__
+__attribute__((target("ssse3")))
+static int64_t widen_by_halves(const uint8_t *stored, int64_t size, Halves halves, uint8_t *decoded)
+{
+    const __m128i of_low = _mm_loadu_si128((void *)halves.of_low), of_high = _mm_loadu_si128((void *)halves.of_high);
+    const __m128i mask = _mm_set1_epi8(15);
+    for (int64_t at = 0; at + 16 <= size; at += 16) {
+        __m128i bytes = _mm_loadu_si128((const void *)(stored + at));
+        __m128i low = _mm_shuffle_epi8(of_low, bytes & mask);
+        __m128i high = _mm_shuffle_epi8(of_high, _mm_srli_epi16(bytes, 4) & mask);
+        __m128i early = halves.high_is_first ? high : low, late = halves.high_is_first ? low : high;
+        _mm_storeu_si128((void *)(decoded + 2 * at), _mm_unpacklo_epi8(early, late));
+        _mm_storeu_si128((void *)(decoded + 2 * at + 16), _mm_unpackhi_epi8(early, late));
+    }
+    return size - size % 16;
+}
+#else
+#define widen_by_halves(...) 0
+#endif
+
 static int read_piece(const Batch *batch, int64_t piece, int *saw_zeros)
 {
     static _Thread_local uint8_t packed[PIECE_BYTES], unwanted[MAX_GAP_BYTES];
@@ -122,6 +166,7 @@ static int read_piece(const Batch *batch, int64_t piece, int *saw_zeros)
     }
     close(file);
 
+    const Halves halves = batch->widening == 2 ? halves_of(batch->table) : (Halves){0};
     for (int64_t row = 0; row < rows && !error; row++) {
         uint8_t *target = memory + places[row];
         const uint8_t *stored = batch->table ? packed + row * size : target;
@@ -129,9 +174,10 @@ static int read_piece(const Batch *batch, int64_t piece, int *saw_zeros)
             *saw_zeros = has_zeros(stored, size);
         if (batch->flipped_bits)
             flip(target, size, batch->flipped_bits);
+        int64_t done = halves.is_usable ? widen_by_halves(stored, size, halves, target) : 0;
         // Each width is its own loop, so that the copies are single moves.
         switch (batch->table ? batch->widening : 0) {
-        case 2: widen(stored, size, batch->table, 2, target); break;
+        case 2: widen(stored + done, size - done, batch->table, 2, target + 2 * done); break;
         case 4: widen(stored, size, batch->table, 4, target); break;
         case 8: widen(stored, size, batch->table, 8, target); break;
         }
