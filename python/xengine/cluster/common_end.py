@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.cluster.job import Job
-from xengine.cluster.parcels import gaps_within
 from xengine.cluster.relay import Relay
+from xengine.engine.gaps import within
 from xengine.model.stream import Span, VoltageReader
 
 _TOPIC = "position at the stop"
@@ -42,7 +42,7 @@ class CommonEnd(Relay):
             return Span(self._position, 0, last=True)
         span = self.own.read_into(items[: -(-(stop - self._position) // self.layout.samples_per_item)])
         if span.first_sample + span.samples > stop:
-            samples, gaps = max(stop - span.first_sample, 0), gaps_within(span.gaps, span.first_sample, stop)
+            samples, gaps = max(stop - span.first_sample, 0), within(span.gaps, span.first_sample, stop)
             span = replace(span, samples=samples, gaps=gaps, last=True)
         return self._noted(span)
 

@@ -6,14 +6,12 @@ from dataclasses import replace
 
 from xengine.cluster import first_dump
 from xengine.cluster.job import Job
-from xengine.cluster.parcels import gaps_within
-from xengine.cluster.relay import Relay
+from xengine.cluster.relay import MOST_APART_SECONDS, Relay
+from xengine.engine.gaps import within
 from xengine.model.stream import Chunk, LendingReader, Span
 
 _TOPIC = "first sample"
 _NAP_SECONDS = 0.002
-# Ranks that begin further apart than this do not share a clock.
-_MOST_APART_SECONDS = 5.0
 
 
 class CommonStart(Relay, LendingReader):
@@ -53,7 +51,7 @@ class CommonStart(Relay, LendingReader):
             if len(firsts) < self._job.size and self._now() <= self._deadline_s:
                 time.sleep(_NAP_SECONDS)
                 return replace(chunk, items=chunk.items[:0], span=Span(chunk.span.first_sample, 0))
-            furthest = chunk.span.first_sample + self.clock.samples(_MOST_APART_SECONDS)
+            furthest = chunk.span.first_sample + self.clock.samples(MOST_APART_SECONDS)
             start = max(first for first in firsts.values() if first <= furthest)
             self._first, self._too_early = None, range(chunk.span.first_sample, start)
         if chunk.span.first_sample in self._too_early:
@@ -69,7 +67,5 @@ class CommonStart(Relay, LendingReader):
         self._left_out += first - span.first_sample
         if first == stop:
             chunk.release()
-        rest = replace(
-            span, first_sample=first, samples=stop - first, gaps=gaps_within(span.gaps, first, stop)
-        )
+        rest = replace(span, first_sample=first, samples=stop - first, gaps=within(span.gaps, first, stop))
         return Chunk(chunk.items[items:], rest, chunk.release)

@@ -14,10 +14,11 @@ from xengine.cluster.job import Job, nap
 from xengine.cluster.joint_array import check_alike, side_by_side
 from xengine.cluster.launch import consecutive, divide
 from xengine.cluster.outbox import Outbox
-from xengine.cluster.parcels import Parcels, gaps_within
-from xengine.cluster.relay import Relay
+from xengine.cluster.parcels import Parcels
+from xengine.cluster.relay import MOST_APART_SECONDS, Relay
 from xengine.cluster.rounds import Offer, Round, Rounds
 from xengine.cluster.shuffle import Shuffle
+from xengine.engine.gaps import within
 from xengine.kernels.cpu.copy_rows import whole_lines
 from xengine.model import Clock, Layout, Telescope
 from xengine.model.stream import Chunk, Gaps, LendingReader, Span, VoltageReader, no_gaps
@@ -27,8 +28,6 @@ logger = logging.getLogger(__name__)
 ROUND_BYTES = 2**24
 # Live samples wait this long for another rank's, which then count as missing.
 LIVE_DEADLINE_SECONDS = 0.5
-# Live ranks that are further apart than this do not share a clock.
-_MOST_APART_SECONDS = 5.0
 _ROUNDS_ON_LOAN = 4
 _READ_SECONDS = 0.05
 _OFFER_SECONDS = 0.02
@@ -78,7 +77,7 @@ class CornerTurn(Relay, LendingReader):
         paced_samples = self.clock.samples(_PACED_ROUND_SECONDS) if paced else ROUND_BYTES
         round_items = max(min(ROUND_BYTES // sample_bytes, paced_samples) // per_item, 1)
         is_timed = self.is_live and self.clock.sample_rate_hz is not None
-        most_apart = self.clock.samples(_MOST_APART_SECONDS) if is_timed else math.inf
+        most_apart = self.clock.samples(MOST_APART_SECONDS) if is_timed else math.inf
         self._rounds = Rounds(round_items * per_item, per_item, antennas, most_apart)
         pols = own.array.telescope.n_pols
         self._shuffle = Shuffle(job, self.layout, pols, consecutive(antennas), channels, round_items)
@@ -215,9 +214,7 @@ class CornerTurn(Relay, LendingReader):
             first, lent = turn.first_sample + done * per_item, items[done : done + self._max_items]
             done += len(lent)
             stop = turn.first_sample + min(done * per_item, turn.samples)
-            span = replace(
-                model, first_sample=first, samples=stop - first, gaps=gaps_within(gaps, first, stop)
-            )
+            span = replace(model, first_sample=first, samples=stop - first, gaps=within(gaps, first, stop))
             if done < len(items):
                 yield Chunk(lent, span, _keep)
             else:

@@ -7,15 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from xengine.engine.gaps import within
 from xengine.model import Array, Layout
 from xengine.model.stream import Chunk, Gaps, Span
-
-
-def gaps_within(gaps: Gaps, start: int, stop: int) -> Gaps:
-    """The parts of the boxes between two sample indices."""
-    parts = gaps[(gaps[:, 0, 0] < stop) & (gaps[:, 0, 1] > start)]
-    parts[:, 0] = parts[:, 0].clip(start, stop)
-    return parts
 
 
 def _nothing() -> None:
@@ -141,7 +135,7 @@ class Parcels:
         samples = parcel.stop - first_sample
         items = np.zeros((-(-samples // per_item), self._layout.item_bytes(self._array)), np.uint8)
         gaps = [self._gap(partial.stop if partial else first_sample, span.first_sample)]
-        gaps.append(gaps_within(span.gaps, span.first_sample, parcel.stop))
+        gaps.append(within(span.gaps, span.first_sample, parcel.stop))
         if partial:
             items[0] = partial.items[0]
             gaps.append(partial.span.gaps)
@@ -152,9 +146,9 @@ class Parcels:
 
         def part(start_item: int, stop: int) -> Parcel:
             start = first_sample + start_item * per_item
-            within = gaps_within(all_gaps, start, stop)
+            inside = within(all_gaps, start, stop)
             return Parcel(
-                items[start_item:], replace(span, first_sample=start, samples=stop - start, gaps=within)
+                items[start_item:], replace(span, first_sample=start, samples=stop - start, gaps=inside)
             )
 
         if whole_items:

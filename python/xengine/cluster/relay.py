@@ -6,6 +6,9 @@ from typing import Any
 from xengine.model.stage import Change
 from xengine.model.stream import VoltageReader
 
+# Live ranks that are further apart than this do not share a clock.
+MOST_APART_SECONDS = 5.0
+
 
 class Relay(VoltageReader):
     """Passes on the controls, counters and reports of ``own``."""

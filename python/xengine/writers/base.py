@@ -62,6 +62,10 @@ class DumpOutput(Output):
         self.tally = FlagTally()
 
     @staticmethod
+    def load() -> None:
+        """Read ahead of the run what the first dump would otherwise wait for."""
+
+    @staticmethod
     def lacks(dump: Visibilities) -> str | None:
         """What a dump lacks that every file of this format needs."""
         return None

@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from xengine.model.astrometry import load_tables
 from xengine.model.settings import SettingError, Settings
 from xengine.writers.base import DumpOutput, Entry
 from xengine.writers.csv_series import CsvOutput
 from xengine.writers.measurement_set import MeasurementSetOutput
 from xengine.writers.ms_reader import read_measurement_set
 from xengine.writers.npz import NpzOutput, read_npz
-from xengine.writers.rows import RowOutput, history
 from xengine.writers.settings import ReaderSettings
 from xengine.writers.uvfits import UvfitsOutput
 from xengine.writers.uvfits_reader import read_uvfits
@@ -40,9 +38,7 @@ class Format:
         """Import what writing needs. In mid-run that would take the GIL from the correlator."""
         for module in self.libraries:
             importlib.import_module(module)
-        if issubclass(self.output, RowOutput):
-            load_tables()
-            history()
+        self.output.load()
 
 
 FORMATS = {

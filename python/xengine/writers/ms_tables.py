@@ -15,10 +15,10 @@ ROW_BYTES = 150
 # casacore's number for each product, by its code in AIPS Memo 117, in the order that CASA expects.
 CORRELATION_TYPES = {-1: 5, -3: 6, -4: 7, -2: 8, -5: 9, -7: 10, -8: 11, -6: 12}
 # An antenna's number is its row, so each number that is not in use costs a blank row.
-_BYTES_A_CALL = 2**22
 _HIGHEST_NUMBER = 2**15
 _TOPOCENTRIC = 5
 _MOST_BUCKET_ROWS = 2048
+_BYTES_A_CALL = 2**22
 _SMALLEST_BUCKET_BYTES, _LARGEST_BUCKET_BYTES = 2**15, 2**20
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xengine.model import Flag, Visibilities, baseline_index
+from xengine.model.astrometry import load_tables
 from xengine.model.baselines import baseline_count, baseline_inputs
 from xengine.model.geodesy import enu_axes, site_ecef
 from xengine.model.geometry import julian_date
@@ -138,6 +139,11 @@ class RowOutput(DumpOutput):
 
     _last: tuple[float, int] | None = None
     _unit_is_settled = False
+
+    @staticmethod
+    def load() -> None:
+        load_tables()
+        history()
 
     @staticmethod
     def lacks(dump: Visibilities) -> str | None:
